@@ -1,0 +1,88 @@
+# Finds every third-party library.
+#
+# Defines the target headrace_dependencies, HEADRACE_BUNDLED (the shared libraries of which an
+# installation carries private copies) and HEADRACE_NOTICES (pairs of a name and a licence file).
+
+include(DistributionPackages)
+
+set(python_parts Interpreter)
+if(HEADRACE_PYTHON)
+  list(APPEND python_parts Development.Module)
+endif()
+find_package(Python 3.10 REQUIRED COMPONENTS ${python_parts})
+find_package(Threads REQUIRED)
+
+add_library(headrace_dependencies INTERFACE)
+target_link_libraries(headrace_dependencies INTERFACE Threads::Threads)
+set(HEADRACE_BUNDLED "")
+set(HEADRACE_NOTICES "")
+
+# Links packages/<name> in the build tree to a Python package, and notes its licence files. pip
+# builds in an environment with a random path, which would otherwise defeat ccache.
+function(headrace_python_package name)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/locate_package.py ${name}
+    OUTPUT_VARIABLE paths OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  list(POP_FRONT paths folder)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
+  file(CREATE_LINK ${folder} ${PROJECT_BINARY_DIR}/packages/${name} SYMBOLIC)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/__init__.py)
+  foreach(notice IN LISTS paths)
+    list(APPEND HEADRACE_NOTICES ${name} ${notice})
+  endforeach()
+  set(HEADRACE_NOTICES ${HEADRACE_NOTICES} PARENT_SCOPE)
+endfunction()
+
+if(HEADRACE_SYSTEM_ARROW)
+  find_package(Arrow REQUIRED CONFIG)
+  find_package(Parquet REQUIRED CONFIG)
+  target_link_libraries(headrace_dependencies INTERFACE Parquet::parquet_shared Arrow::arrow_shared)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  headrace_python_package(pyarrow)
+  set(pyarrow ${PROJECT_BINARY_DIR}/packages/pyarrow)
+  file(GLOB HEADRACE_BUNDLED ${pyarrow}/libarrow.so.* ${pyarrow}/libparquet.so.*)
+  target_include_directories(headrace_dependencies SYSTEM INTERFACE ${pyarrow}/include)
+  target_link_libraries(headrace_dependencies INTERFACE ${HEADRACE_BUNDLED})
+endif()
+
+if(HEADRACE_PYTHON)
+  headrace_python_package(nanobind)
+  include(${PROJECT_BINARY_DIR}/packages/nanobind/cmake/nanobind-config.cmake)
+endif()
+
+headrace_declare_package(libhwy-dev NAME highway HEADER hwy/highway.h LIBRARIES hwy_contrib hwy)
+headrace_declare_package(libfmt-dev NAME fmt HEADER fmt/format.h LIBRARIES fmt)
+headrace_declare_package(libxxhash-dev NAME xxhash HEADER xxhash.h LIBRARIES xxhash)
+headrace_declare_package(nlohmann-json3-dev NAME nlohmann-json HEADER nlohmann/json.hpp)
+headrace_declare_package(libcli11-dev NAME cli11 HEADER CLI/CLI.hpp)
+set(engine_packages ${HEADRACE_PACKAGES})
+if(HEADRACE_TESTS)
+  headrace_declare_package(libgmock-dev NAME gmock HEADER gmock/gmock.h
+                           LIBRARIES gmock_main gmock gtest)
+endif()
+headrace_find_packages()
+
+foreach(package IN LISTS engine_packages)
+  target_link_libraries(headrace_dependencies INTERFACE package::${package})
+  set(shared ${${package}_FILES})
+  list(FILTER shared INCLUDE REGEX "\\.so$")
+  list(APPEND HEADRACE_BUNDLED ${shared})
+  headrace_package_notices(${package})
+endforeach()
+
+file(STRINGS ${libhwy-dev_INCLUDE}/hwy/highway.h hwy_version REGEX "define HWY_(MAJOR|MINOR|PATCH) ")
+if(hwy_version)  # Later releases keep their version in another header.
+  string(REGEX MATCHALL "[0-9]+" hwy_version "${hwy_version}")
+  list(JOIN hwy_version . hwy_version)
+  if(hwy_version VERSION_LESS 1.0.3)
+    message(FATAL_ERROR "${libhwy-dev_INCLUDE} holds Highway ${hwy_version}, but 1.0.3 or later is "
+                        "needed. Install a newer one and add its prefix to CMAKE_PREFIX_PATH.")
+  endif()
+endif()
+
+# Each further instruction set would compile every kernel once more.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_definitions(headrace_dependencies INTERFACE
+    "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_EMU128|HWY_SCALAR))")
+endif()
