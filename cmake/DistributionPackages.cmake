@@ -74,7 +74,7 @@ endmacro()
 # Appends the licence files that came with a package to HEADRACE_NOTICES.
 function(headrace_package_notices package)
   set(name ${${package}_NAME})
-  cmake_path(GET ${package}_INCLUDE PARENT_PATH prefix)
+  file(REAL_PATH ${${package}_INCLUDE}/.. prefix)
   file(GLOB notices ${prefix}/share/doc/${package}/copyright ${prefix}/share/licenses/${name}*/*)
   if(NOT notices)
     message(WARNING "${prefix}/share has no licence file for ${name}. Add one to this build "
