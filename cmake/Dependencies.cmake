@@ -49,16 +49,17 @@ endif()
 if(HEADRACE_PYTHON)
   headrace_python_package(nanobind)
   include(${PROJECT_BINARY_DIR}/packages/nanobind/cmake/nanobind-config.cmake)
+  set(NB_DIR ${PROJECT_BINARY_DIR}/packages/nanobind CACHE INTERNAL "")  # It resolved the link.
 endif()
 
-headrace_declare_package(libhwy-dev NAME highway HEADER hwy/highway.h LIBRARIES hwy_contrib hwy)
-headrace_declare_package(libfmt-dev NAME fmt HEADER fmt/format.h LIBRARIES fmt)
-headrace_declare_package(libxxhash-dev NAME xxhash HEADER xxhash.h LIBRARIES xxhash)
-headrace_declare_package(nlohmann-json3-dev NAME nlohmann-json HEADER nlohmann/json.hpp)
-headrace_declare_package(libcli11-dev NAME cli11 HEADER CLI/CLI.hpp)
+headrace_declare_package(libhwy-dev NAME highway HEADERS hwy/highway.h LIBRARIES hwy_contrib hwy)
+headrace_declare_package(libfmt-dev NAME fmt HEADERS fmt/format.h LIBRARIES fmt)
+headrace_declare_package(libxxhash-dev NAME xxhash HEADERS xxhash.h LIBRARIES xxhash)
+headrace_declare_package(nlohmann-json3-dev NAME nlohmann-json HEADERS nlohmann/json.hpp)
+headrace_declare_package(libcli11-dev NAME cli11 HEADERS CLI/CLI.hpp)
 set(engine_packages ${HEADRACE_PACKAGES})
 if(HEADRACE_TESTS)
-  headrace_declare_package(libgmock-dev NAME gmock HEADER gmock/gmock.h
+  headrace_declare_package(libgmock-dev NAME gmock HEADERS gmock/gmock.h gtest/gtest.h
                            LIBRARIES gmock_main gmock gtest)
 endif()
 headrace_find_packages()

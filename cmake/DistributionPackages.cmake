@@ -8,13 +8,14 @@ set(HEADRACE_UNPACKED ${PROJECT_BINARY_DIR}/packages/debian)
 
 # `package` is Debian's name for it, and NAME the project's own.
 macro(headrace_declare_package package)
-  cmake_parse_arguments(${package} "" "NAME;HEADER" "LIBRARIES" ${ARGN})
+  cmake_parse_arguments(${package} "" "NAME" "HEADERS;LIBRARIES" ${ARGN})
   list(APPEND HEADRACE_PACKAGES ${package})
 endmacro()
 
 # Sets <package>_INCLUDE, <package>_FILES and <package>_FOUND. Further arguments steer the search.
 function(_headrace_search package)
-  find_path(_include ${${package}_HEADER} NO_CACHE ${ARGN} PATH_SUFFIXES include)
+  list(GET ${package}_HEADERS 0 header)
+  find_path(_include ${header} NO_CACHE ${ARGN} PATH_SUFFIXES include)
   set(files "")
   foreach(name IN LISTS ${package}_LIBRARIES)
     find_library(_library_${name} ${name} NO_CACHE ${ARGN}
@@ -44,6 +45,19 @@ macro(_headrace_search_all)
   endforeach()
 endmacro()
 
+# Links a package's headers into the build tree. The compiler then gets the same command line for
+# installed and unpacked packages, which lets ccache share their objects, and sees nothing else
+# from the package's prefix.
+function(_headrace_link_headers package)
+  set(links ${PROJECT_BINARY_DIR}/include)
+  file(MAKE_DIRECTORY ${links})
+  foreach(header IN LISTS ${package}_HEADERS)
+    string(REGEX MATCH "^[^/]+" entry ${header})
+    file(CREATE_LINK ${${package}_INCLUDE}/${entry} ${links}/${entry} SYMBOLIC)
+  endforeach()
+  target_include_directories(package::${package} INTERFACE ${links})
+endfunction()
+
 # Defines the target package::<package> for each declared package, or stops.
 macro(headrace_find_packages)
   _headrace_search_all()
@@ -66,7 +80,7 @@ macro(headrace_find_packages)
   endif()
   foreach(package IN LISTS HEADRACE_PACKAGES)
     add_library(package::${package} INTERFACE IMPORTED)
-    target_include_directories(package::${package} INTERFACE ${${package}_INCLUDE})
+    _headrace_link_headers(${package})
     target_link_libraries(package::${package} INTERFACE ${${package}_FILES})
   endforeach()
 endmacro()
