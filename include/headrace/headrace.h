@@ -1,0 +1,9 @@
+// The whole C++ API.
+#pragma once
+
+#include "headrace/dataset.h"
+#include "headrace/error.h"
+#include "headrace/gradient_boosted_trees.h"
+#include "headrace/learner.h"
+#include "headrace/model.h"
+#include "headrace/resources.h"

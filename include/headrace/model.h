@@ -1,0 +1,80 @@
+// A trained model of any learner.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "headrace/dataset.h"
+#include "headrace/field.h"
+#include "headrace/resources.h"
+
+namespace headrace {
+
+class Predictor;
+
+struct Predictions {
+  /// Values for each row: 1 for regression, else one probability for each of `Model::classes()`.
+  size_t width = 1;
+  /// Shaped [rows, width], in the order of the input.
+  std::vector<double> values;
+  /// Each row's likeliest class, as an index into `Model::classes()`. Empty for regression.
+  std::vector<int32_t> likeliest;
+};
+
+struct EvaluateOptions {
+  std::string weights;
+
+  static constexpr auto fields() {
+    using namespace detail;
+    return std::tuple{Field{"weights", &EvaluateOptions::weights, any(),
+                            "Column of row weights. By default every row counts once."}};
+  }
+};
+
+/// Immutable, cheap to copy, and safe to use from several threads. Columns are matched by name.
+class Model {
+ public:
+  /// Throws SnapshotError if the folder holds no intact model.
+  static Model load(const std::string& path);
+
+  /// Writes a folder. A crash or an error leaves the model that was there before, or this one.
+  void save(const std::string& path) const;
+
+  /// "classification" or "regression".
+  std::string task() const;
+  const std::string& label() const;
+  /// The columns that prediction needs, sorted by name.
+  std::vector<std::string> features() const;
+  /// In sorted order, as text. Empty for regression.
+  const std::vector<std::string>& classes() const;
+  /// The validation metric after each step of training, by name. Empty without validation.
+  const std::map<std::string, std::vector<double>>& history() const;
+  /// A JSON object, as `headrace inspect --json` prints it.
+  std::string describe() const;
+
+  Predictions predict(const Dataset& data, const Resources& resources = {}) const;
+
+  /// Streams the `keep` columns and the predictions to a .csv or .parquet file, which appears
+  /// whole or not at all. An empty `path` means CSV on stdout.
+  void predict_to_file(const Dataset& data, const std::string& path,
+                       const std::vector<std::string>& keep = {},
+                       const Resources& resources = {}) const;
+
+  /// `rows`, and `accuracy` and `log_loss` (with two classes also `auc` and `pr_auc`) or `rmse`
+  /// and `mae`. A metric that the data leaves undefined is NaN.
+  std::map<std::string, double> evaluate(const Dataset& data, const EvaluateOptions& options = {},
+                                         const Resources& resources = {}) const;
+
+  /// For the engine.
+  explicit Model(std::shared_ptr<const Predictor> predictor) : predictor_(std::move(predictor)) {}
+  const Predictor& predictor() const { return *predictor_; }
+
+ private:
+  std::shared_ptr<const Predictor> predictor_;
+};
+
+}  // namespace headrace

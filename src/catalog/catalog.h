@@ -1,0 +1,30 @@
+// Learners and stored things by name. The command line and Python go through here, so that they
+// need not know any learner.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/json.h"
+#include "headrace/learner.h"
+
+namespace headrace {
+
+/// Every option table, each as `describe_options` gives it:
+/// {"learners": [{name, class_name, help, options}], "resources", "train_resources", "evaluate"}.
+/// The first learner is the default.
+Json describe_catalog();
+
+/// Throws OptionError for an unknown learner, an unknown option or a bad value.
+std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options);
+
+/// Describes what is at `path`. Its "kind" is "data", "model" or "checkpoint".
+Json inspect(const std::string& path, const Resources& resources);
+
+/// The `train` command. Refuses an unusable `output` before it trains. Unless `resources` name
+/// another folder it checkpoints in `output`.checkpoint, which goes once the model is saved.
+Model train_and_save(const Learner& learner, const Dataset& data, const Dataset* validation_data,
+                     const std::string& output, TrainResources resources);
+
+}  // namespace headrace

@@ -1,0 +1,68 @@
+#include "core/budget.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/math.h"
+#include "core/text.h"
+
+namespace headrace {
+
+Reservation& Reservation::operator=(Reservation&& other) noexcept {
+  std::swap(budget_, other.budget_);
+  std::swap(bytes_, other.bytes_);
+  return *this;
+}
+
+Reservation::~Reservation() {
+  if (budget_ != nullptr) budget_->used_ -= bytes_;
+}
+
+size_t Budget::available() const { return limit_ - std::min(limit_, used_.load()); }
+
+void Budget::require(size_t bytes, std::string_view purpose) const {
+  if (const size_t needed = used_ + bytes; needed > limit_) refuse(needed, purpose);
+}
+
+Reservation Budget::reserve(size_t bytes, std::string_view purpose) {
+  const size_t needed = used_ += bytes;
+  Reservation reservation(this, bytes);
+  if (bytes > 0 && needed > limit_) refuse(needed, purpose);
+  return reservation;
+}
+
+void Budget::refuse(size_t needed, std::string_view purpose) const {
+  // The overhead is measured and varies a little from run to run, so the figure leaves room.
+  fail<ResourceError>("A memory budget of {} is too small to {}. Set memory to {} or more.",
+                      format_bytes(limit_), purpose,
+                      format_bytes(round_up(needed + 2 * kMiB, 8 * kMiB)));
+}
+
+Pages::Pages(size_t bytes) {
+  if (bytes == 0) return;
+  const size_t padded = bytes + 64;
+  void* data = mmap(nullptr, padded, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (data == MAP_FAILED) {
+    fail<ResourceError>("The system refused {} of memory. Set memory to less than it has.",
+                        format_bytes(bytes));
+  }
+  if (bytes >= 2 * kMiB) madvise(data, padded, MADV_HUGEPAGE);
+  data_ = {static_cast<std::byte*>(data), Unmap{padded}};
+}
+
+void Pages::discard_from(size_t offset) {
+  const size_t begin = round_up(offset, sysconf(_SC_PAGESIZE));
+  const size_t end = data_ ? data_.get_deleter().bytes : 0;
+  if (begin >= end) return;
+  // Otherwise the kernel may later fill the gap to make a huge page.
+  madvise(data() + begin, end - begin, MADV_NOHUGEPAGE);
+  madvise(data() + begin, end - begin, MADV_DONTNEED);
+}
+
+void Pages::Unmap::operator()(std::byte* data) const { munmap(data, bytes); }
+
+}  // namespace headrace

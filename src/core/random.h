@@ -1,0 +1,33 @@
+// Random numbers without state. A draw is a function of a key and a counter, such as a row's
+// number in the whole table, so it cannot depend on threads, workers or where a run resumed.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/hash.h"
+
+namespace headrace {
+
+/// Keeps the draws for different uses independent. The values are part of every result.
+enum class Purpose : uint8_t {
+  kValueSample = 1,
+  kValidation = 2,
+  kRowSample = 3,
+  kRounding = 4,
+  kTreeFeatures = 5,
+  kNodeFeatures = 6,
+  kRowDigest = 7,
+};
+
+constexpr uint64_t random_key(uint64_t seed, Purpose purpose, uint64_t step = 0) {
+  return combine(combine(seed, static_cast<uint64_t>(purpose)), step);
+}
+
+/// Sets `out[i]` to the draw for counter `first + i`.
+void random_bits(uint64_t key, uint64_t first, std::span<uint32_t> out);
+
+/// A draw is at most this with probability `share`, which lies in (0, 1].
+constexpr uint32_t random_limit(double share) { return static_cast<uint32_t>(share * UINT32_MAX); }
+
+}  // namespace headrace

@@ -1,0 +1,74 @@
+// What stands behind a Dataset: rows that can be read again and again, in independent pieces.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/batch.h"
+#include "headrace/dataset.h"
+
+namespace headrace {
+
+class Context;
+
+/// Consecutive rows that can be read without reading others. Never empty.
+struct Piece {
+  uint64_t first_row = 0;
+  uint64_t rows = 0;
+};
+
+/// Reads one piece, in order.
+class BatchReader {
+ public:
+  virtual ~BatchReader() = default;
+  virtual std::optional<Batch> next() = 0;
+};
+
+/// Thread-safe.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // These read no more than footers or the start of a file.
+
+  /// For messages: a quoted path, or "the table".
+  virtual std::string description() const = 0;
+  /// Distinct, and valid UTF-8.
+  virtual const std::vector<std::string>& names() = 0;
+  /// Memory that is enough for `prepare`, and for a `scan` of any columns on one thread.
+  virtual size_t least_memory() = 0;
+
+  /// Changes whenever the rows may have. Files are judged by name, size and time, unopened.
+  virtual uint64_t fingerprint() = 0;
+
+  /// Finds the types and the pieces, once. For CSV that is a pass over the files.
+  virtual void prepare(Context& context) = 0;
+
+  // These need `prepare`.
+
+  virtual const std::vector<Column>& schema() const = 0;
+  /// In row order, without gaps.
+  virtual const std::vector<Piece>& pieces() const = 0;
+  /// "'a.csv', line 12" or "'b.parquet', row 11". May read the row's piece again.
+  virtual std::string locate(uint64_t row) const = 0;
+
+  /// Whether a few columns cost less to read than all.
+  virtual bool is_columnar() const = 0;
+  /// The most memory that a reader of these columns holds, its last batch included.
+  virtual size_t reader_bytes(std::span<const ColumnRequest> columns) const = 0;
+  /// A column may be requested more than once. The caller reserves `reader_bytes`.
+  virtual std::unique_ptr<BatchReader> read(size_t piece,
+                                            std::span<const ColumnRequest> columns) const = 0;
+
+  uint64_t num_rows() const;
+
+  /// Throws a DataError that suggests the nearest name. `role` is "label", "feature" or the like.
+  size_t index_of(std::string_view name, std::string_view role);
+};
+
+}  // namespace headrace

@@ -1,0 +1,61 @@
+#include "runtime/context.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/machine.h"
+#include "core/options.h"
+#include "core/simd.h"
+#include "core/text.h"
+
+namespace headrace {
+namespace {
+
+// What a call spends without reserving it: the pages of code that it touches (Arrow's, mostly),
+// small objects and the allocator's slack; and for each thread a stack and a heap.
+constexpr size_t kFixedOverhead = 24 * kMiB;
+constexpr size_t kThreadOverhead = 512 * kKiB;
+
+int checked_threads(const Resources& resources) {
+  check_options(resources);
+  return resources.threads ? *resources.threads : usable_cores();
+}
+
+Budget make_budget(const Resources& resources, int threads) {
+  const size_t overhead = kFixedOverhead + threads * kThreadOverhead;
+  if (resources.memory.empty()) return {free_memory_bytes() / 10 * 7, overhead};
+  return {parse_bytes("memory", resources.memory),
+          overhead + (resources.whole_process ? resident_bytes() : 0)};
+}
+
+}  // namespace
+
+Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
+                 std::shared_ptr<Communicator> comm)
+    : files_(std::move(files)),
+      comm_(std::move(comm)),
+      scratch_(resources.scratch),
+      stop_(resources.stop),
+      pool_(checked_threads(resources)),
+      budget_(make_budget(resources, pool_.threads())),
+      progress_(resources.quiet || comm_->rank() != 0, resources.on_message) {
+  cap_simd_from_environment();
+  if (!scratch_.empty()) scratch_file();  // Refuses a bad folder now, not hours into the job.
+}
+
+void Context::check_stop() const {
+  if (stop_ != nullptr && *stop_) throw Interrupted("Interrupted.");
+}
+
+void Context::parallel_for(size_t count, int workers, const ThreadPool::Task& task) {
+  pool_.run(count, workers, [&](size_t index, int worker) {
+    check_stop();
+    task(index, worker);
+  });
+}
+
+int Context::workers_within(size_t available, size_t bytes) const {
+  return static_cast<int>(std::clamp<size_t>(available / std::max<size_t>(bytes, 1), 1, threads()));
+}
+
+}  // namespace headrace

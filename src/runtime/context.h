@@ -1,0 +1,56 @@
+// The resources of one call. Engine code takes all it uses from here, and reads no global.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "comm/communicator.h"
+#include "core/budget.h"
+#include "core/progress.h"
+#include "core/thread_pool.h"
+#include "headrace/resources.h"
+#include "storage/file_system.h"
+
+namespace headrace {
+
+/// Must outlive everything that is made from it.
+class Context {
+ public:
+  /// Throws OptionError for bad resources. `files` holds scratch, caches and checkpoints.
+  explicit Context(const Resources& resources,
+                   std::shared_ptr<FileSystem> files = local_file_system(),
+                   std::shared_ptr<Communicator> comm = std::make_shared<SoloCommunicator>());
+
+  int threads() const { return pool_.threads(); }
+  Budget& budget() { return budget_; }
+  Progress& progress() { return progress_; }
+  Communicator& comm() { return *comm_; }
+  FileSystem& files() { return *files_; }
+
+  /// Vanishes when it is dropped, or if the process is killed.
+  std::shared_ptr<File> scratch_file() { return files_->create_scratch(scratch_); }
+
+  /// Throws Interrupted if the caller has asked to stop. Call it every 100 ms of work or sooner.
+  void check_stop() const;
+
+  /// `ThreadPool::run`, with a `check_stop` before each task.
+  void parallel_for(size_t count, int workers, const ThreadPool::Task& task);
+  void parallel_for(size_t count, const ThreadPool::Task& task) {
+    parallel_for(count, threads(), task);
+  }
+
+  /// How many threads can each have `bytes` within `available`: at least 1.
+  int workers_within(size_t available, size_t bytes) const;
+
+ private:
+  std::shared_ptr<FileSystem> files_;
+  std::shared_ptr<Communicator> comm_;
+  std::string scratch_;
+  const std::atomic<bool>* stop_;
+  ThreadPool pool_;
+  Budget budget_;
+  Progress progress_;
+};
+
+}  // namespace headrace

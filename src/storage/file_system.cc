@@ -1,0 +1,24 @@
+#include "storage/file_system.h"
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace headrace {
+
+std::shared_ptr<FileSystem> file_system_for(std::string& uri) {
+  const size_t scheme_end = uri.find("://");
+  if (uri.starts_with("file://")) {
+    uri.erase(0, scheme_end + 3);
+  } else if (scheme_end != std::string::npos && uri.find('/') > scheme_end) {
+    fail<IoError>("{} is not a local path, and only those are supported. Copy or mount it first.",
+                  quote(uri));
+  }
+  if (uri.empty()) fail<OptionError>("A path is empty. Name a file or a folder.");
+  return local_file_system();
+}
+
+std::string join_path(std::string_view folder, std::string_view name) {
+  return fmt::format("{}{}{}", folder, folder.empty() || folder.ends_with('/') ? "" : "/", name);
+}
+
+}  // namespace headrace

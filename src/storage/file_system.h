@@ -1,0 +1,81 @@
+// Every file operation of the engine goes through these two interfaces, so that tests can count
+// them, fail them and cut the power between them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headrace {
+
+/// Thread-safe. Failures are IoErrors, or ResourceErrors when the disk is full.
+class File {
+ public:
+  virtual ~File() = default;
+
+  /// For messages.
+  virtual const std::string& name() const = 0;
+  virtual uint64_t size() const = 0;
+
+  /// Fills `out` or throws.
+  virtual void read_at(uint64_t offset, std::span<std::byte> out) const = 0;
+  /// Like `read_at`, without a copy where that is possible. The bytes count as resident memory
+  /// until the pointer is dropped.
+  virtual std::shared_ptr<const std::byte> map(uint64_t offset, size_t size) const = 0;
+
+  virtual void write_at(uint64_t offset, std::span<const std::byte> bytes) = 0;
+  /// Grows the file to `size` with zeros and claims the disk space now.
+  virtual void allocate(uint64_t size) = 0;
+  /// Makes the contents durable. The name needs `sync_folder`.
+  virtual void sync() = 0;
+};
+
+struct FileInfo {
+  enum class Kind : uint8_t { kMissing, kFile, kFolder, kOther };
+
+  Kind kind = Kind::kMissing;
+  uint64_t size = 0;
+  /// Changes whenever the contents may have.
+  uint64_t stamp = 0;
+};
+
+/// Thread-safe.
+class FileSystem {
+ public:
+  virtual ~FileSystem() = default;
+
+  /// Follows links.
+  virtual FileInfo info(const std::string& path) = 0;
+  /// The names in a folder, sorted by bytes. None if it is missing.
+  virtual std::vector<std::string> list(const std::string& folder) = 0;
+
+  virtual std::shared_ptr<File> open(const std::string& path) = 0;
+  /// For reading and writing. The path must be new.
+  virtual std::shared_ptr<File> create(const std::string& path) = 0;
+  /// A file without a name, which vanishes when it is dropped or the process dies. An empty
+  /// `folder` means the default. Refuses a folder that is held in memory.
+  virtual std::shared_ptr<File> create_scratch(const std::string& folder) = 0;
+  /// Replaces `to` in one step. Only outputs for other tools need this; snapshots do not.
+  virtual void rename(const std::string& from, const std::string& to) = 0;
+  /// Removes a file or an empty folder. A missing path is no error.
+  virtual void remove(const std::string& path) = 0;
+
+  /// With its parents, durably.
+  virtual void make_folder(const std::string& folder) = 0;
+  virtual void sync_folder(const std::string& folder) = 0;
+  /// Held until the pointer is dropped or the process dies. Null if another holds it.
+  virtual std::shared_ptr<void> try_lock(const std::string& folder) = 0;
+};
+
+std::shared_ptr<FileSystem> local_file_system();
+
+/// The file system that serves `uri`, which is rewritten to the path within it.
+std::shared_ptr<FileSystem> file_system_for(std::string& uri);
+
+std::string join_path(std::string_view folder, std::string_view name);
+
+}  // namespace headrace
