@@ -11,7 +11,7 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "Headrace builds on Linux, and this is ${CMAKE_SYSTEM_NAME}.")
 endif()
 
-option(HEADRACE_PYTHON "Build the Python module" ${SKBUILD})
+option(HEADRACE_PYTHON "Build the Python module" OFF)
 option(HEADRACE_TESTS "Build the C++ tests" OFF)
 option(HEADRACE_SYSTEM_ARROW "Link an installed Arrow instead of the pyarrow wheel's" OFF)
 option(HEADRACE_UNPACK_PACKAGES "Unpack Debian's packages even if they are installed" OFF)

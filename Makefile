@@ -7,26 +7,85 @@ JOBS ?= $(shell nproc)
 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+export HEADRACE_BUILD := $(abspath $(BUILD))
+
+CONFIGURE = $(BIN)/cmake -S . -G Ninja -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_ARGS)
+# pip writes no bytecode, since most of what it installs is never imported.
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+
+sources = $(sort $(shell find $(wildcard $(1)) -type f \( $(2) \)))
+CODE := .ci benchmarks cmake examples include python scripts src tests
+CPP_FILES = $(call sources,$(CODE),-name '*.h' -o -name '*.cc')
+SHELL_FILES = $(call sources,$(CODE),-name '*.sh' -o -path .ci/run)
+TYPED := $(wildcard python/headrace benchmarks cmake examples scripts)
 
 .DELETE_ON_ERROR:
-.PHONY: build configure test test-cpp test-python bench help
+.NOTPARALLEL:
+.PHONY: build configure configure-tests demo test test-cpp test-python test-all test-asan \
+  test-tsan test-slow lint lint-cpp lint-python lint-shell format bench wheel help
 
-build: configure ## Build the library, the command and the Python module
+build: configure ## Build the library, the command and the Python module (or only TARGET)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) $(if $(TARGET),--target $(TARGET))
 
 configure: $(BUILD)/build.ninja $(VENV)/.linked
 
+configure-tests: configure
+	@grep -q '^HEADRACE_TESTS:BOOL=ON' $(BUILD)/CMakeCache.txt || \
+	  $(CONFIGURE) -B $(BUILD) -DHEADRACE_TESTS=ON
+
+demo: TESTS = OFF
+demo: configure $(VENV)/.group-demo ## Train on real flights, kill the run and resume it
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_command
+	$(BIN)/python examples/demo.py
+
 test: test-cpp test-python ## Run the tests
 
-test-cpp: configure ## Run the C++ tests (GTEST_FILTER picks some)
+test-cpp: configure-tests ## Run the C++ tests (GTEST_FILTER picks some)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
 	$(BUILD)/bin/headrace_tests --gtest_brief=1
 
 test-python: build $(VENV)/.group-test ## Run the Python tests (PYTEST_ARGS picks some)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
+test-all: test test-slow test-asan test-tsan ## Add sanitizers, slow tests and other versions
+
+test-slow: build $(VENV)/.group-test
+	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
+
+test-asan: SANITIZE = address,undefined
+test-tsan: SANITIZE = thread
+# Arrow is not instrumented, so ThreadSanitizer cannot see how it orders its own accesses.
+test-tsan: export TSAN_OPTIONS ?= ignore_noninstrumented_modules=1
+test-asan test-tsan: test-%: $(VENV)/.group-build
+	$(CONFIGURE) -B build/$* -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=$(SANITIZE)
+	$(BIN)/cmake --build build/$* -j $(JOBS) --target headrace_tests
+	ARROW_DEFAULT_MEMORY_POOL=system build/$*/bin/headrace_tests --gtest_brief=1
+
+lint: lint-python lint-shell lint-cpp ## Check formatting, types and common mistakes
+
+lint-python: $(VENV)/.group-build $(VENV)/.group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy $(TYPED)
+
+lint-shell: $(VENV)/.group-lint
+	$(BIN)/shellcheck $(SHELL_FILES)
+
+lint-cpp: configure-tests $(VENV)/.group-lint
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/cmake --build $(BUILD) --target build.ninja
+	@$(BIN)/python scripts/tidy.py --build $(BUILD) --jobs $(JOBS) $(filter %.cc,$(CPP_FILES))
+
+format: $(VENV)/.group-lint ## Format all code
+	@$(BIN)/clang-format -i $(CPP_FILES)
+	$(BIN)/ruff check --select I --fix --quiet
+	$(BIN)/ruff format
+
 bench: build $(VENV)/.group-bench ## Measure beside LightGBM, XGBoost and YDF (BENCH_ARGS)
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+wheel: $(VENV)/.created ## Build a wheel in dist/
+	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
@@ -34,12 +93,14 @@ help: ## List the targets
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile 'pip>=25.1'
+	$(INSTALL) 'pip>=25.1'
 	@touch $@
 
+# The demo reads that package's files without importing it, so it can do without pandas.
+$(VENV)/.group-demo: PIP_FLAGS = --no-deps
 .PRECIOUS: $(VENV)/.group-%
 $(VENV)/.group-%: pyproject.toml | $(VENV)/.created
-	$(BIN)/python -m pip install --quiet --no-compile --group $*
+	$(INSTALL) $(PIP_FLAGS) --group $*
 	@touch $@
 
 $(VENV)/.linked: scripts/link_build.py | $(VENV)/.created
@@ -47,5 +108,4 @@ $(VENV)/.linked: scripts/link_build.py | $(VENV)/.created
 	@touch $@
 
 $(BUILD)/build.ninja: | $(VENV)/.group-build
-	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
-	  -DHEADRACE_PYTHON=ON -DHEADRACE_TESTS=ON $(CMAKE_ARGS)
+	$(CONFIGURE) -B $(BUILD) -DHEADRACE_PYTHON=ON -DHEADRACE_TESTS=$(or $(TESTS),ON)

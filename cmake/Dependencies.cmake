@@ -49,7 +49,15 @@ endif()
 if(HEADRACE_PYTHON)
   headrace_python_package(nanobind)
   include(${PROJECT_BINARY_DIR}/packages/nanobind/cmake/nanobind-config.cmake)
-  set(NB_DIR ${PROJECT_BINARY_DIR}/packages/nanobind CACHE INTERNAL "")  # It resolved the link.
+  unset(NB_DIR)  # It resolved the link.
+  set(NB_DIR ${PROJECT_BINARY_DIR}/packages/nanobind CACHE INTERNAL "")
+
+  # nanobind compiles in a hash map whose licence is only in the comment that opens its header.
+  file(READ ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h header LIMIT 2000)
+  string(FIND "${header}" "*/" comment_end)
+  string(SUBSTRING "${header}" 0 ${comment_end} notice)
+  file(WRITE ${PROJECT_BINARY_DIR}/packages/robin-map/LICENSE "${notice}*/\n")
+  list(APPEND HEADRACE_NOTICES robin-map ${PROJECT_BINARY_DIR}/packages/robin-map/LICENSE)
 endif()
 
 headrace_declare_package(libhwy-dev NAME highway HEADERS hwy/highway.h LIBRARIES hwy_contrib hwy)

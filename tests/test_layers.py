@@ -1,0 +1,76 @@
+"""Holds the includes to the architecture: folders form layers, and public headers stand alone."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+# A folder may include itself and those before it.
+LAYERS = [
+    "core",
+    "storage",
+    "comm",
+    "runtime",
+    "data",
+    "features",
+    "embedding",
+    "model",
+    "forest",
+    "neural",
+    "catalog",
+    "cli",
+]
+INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+STANDARD_HEADER = re.compile(r"[a-z_]+")
+
+
+def includes(folder):
+    """Yield each file under the folder with each header that it names."""
+    for path in sorted([*folder.rglob("*.h"), *folder.rglob("*.cc")]):
+        for header in INCLUDE.findall(path.read_text()):
+            yield path.relative_to(folder), header
+
+
+def layer_violations(src):
+    for path, header in includes(src):
+        layer, included = path.parts[0], header.split("/")[0]
+        if layer not in LAYERS:
+            yield f"{path} is in no layer"
+        elif ".." in header or included in LAYERS[LAYERS.index(layer) + 1 :]:
+            yield f"{path} includes {header}"
+
+
+def public_violations(include):
+    for path, header in includes(include):
+        public = header.startswith("headrace/") and ".." not in header
+        if not public and not STANDARD_HEADER.fullmatch(header):
+            yield f"{path} includes {header}"
+
+
+def test_a_folder_includes_only_the_layers_before_it():
+    assert any(includes(ROOT / "src"))
+    assert list(layer_violations(ROOT / "src")) == []
+
+
+def test_public_headers_include_only_each_other_and_the_standard_library():
+    assert any(includes(ROOT / "include"))
+    assert list(public_violations(ROOT / "include")) == []
+
+
+@pytest.mark.parametrize(
+    ("check", "path", "header"),
+    [
+        (layer_violations, "core/a.cc", '"storage/b.h"'),
+        (layer_violations, "comm/gloo/a.h", "<runtime/b.h>"),
+        (layer_violations, "core/a.cc", '"../storage/b.h"'),
+        (layer_violations, "misc/a.cc", "<vector>"),
+        (public_violations, "headrace/a.h", '"core/error.h"'),
+        (public_violations, "headrace/a.h", "<xxhash.h>"),
+        (public_violations, "headrace/a.h", "<arrow/api.h>"),
+    ],
+)
+def test_a_wrong_include_is_found(tmp_path, check, path, header):
+    (tmp_path / path).parent.mkdir(parents=True)
+    (tmp_path / path).write_text(f"#include {header}\n")
+    assert len(list(check(tmp_path))) == 1
