@@ -54,8 +54,7 @@ test-slow: build $(VENV)/.group-test
 
 test-asan: SANITIZE = address,undefined
 test-tsan: SANITIZE = thread
-# Arrow is not instrumented, so ThreadSanitizer cannot see how it orders its own accesses.
-test-tsan: export TSAN_OPTIONS ?= ignore_noninstrumented_modules=1
+test-tsan: export TSAN_OPTIONS ?= suppressions=$(CURDIR)/cmake/tsan.supp
 test-asan test-tsan: test-%: $(VENV)/.group-build
 	$(CONFIGURE) -B build/$* -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=$(SANITIZE)
 	$(BIN)/cmake --build build/$* -j $(JOBS) --target headrace_tests
