@@ -1,0 +1,1 @@
+"""Benchmarks of Headrace beside LightGBM, XGBoost and YDF: `python -m benchmarks --help`."""

@@ -1,0 +1,118 @@
+"""Measure Headrace beside its peers: Markdown on stdout, progress on stderr, and a JSON file.
+
+A missed target is a result. The exit code is 1 only if a run failed.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks import tables, tools
+from benchmarks.bench import HEADRACE_COMMAND, Bench
+from benchmarks.launcher import status_mib
+from benchmarks.suites import accuracy, checkpoint, memory, predict, speed
+
+SUITES = {
+    "speed": speed.run,
+    "predict": predict.run,
+    "memory": memory.run,
+    "checkpoint": checkpoint.run,
+    "accuracy": accuracy.run,
+}
+HEADRACE_ONLY = ("memory", "checkpoint")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
+    for flag, names in (("--tools", tools.TOOLS), ("--tables", tables.TRAIN_ROWS)):
+        add(flag, type=_names, default=list(names), metavar="A,B", help=f"of {', '.join(names)}")
+    add("--scale", type=float, default=1.0, help="multiplies the synthetic tables' rows")
+    add("--peer-limit", type=float, default=300.0, metavar="SECONDS", help="default: 300")
+    add("--data", type=Path, default=Path("build/bench"), help="keeps tables and models: 8 GB")
+    add("--json", type=Path, metavar="FILE", help="default: results.json in the data folder")
+    args = parser.parse_args()
+
+    for what, known in (("suites", SUITES), ("tools", tools.TOOLS), ("tables", tables.TRAIN_ROWS)):
+        if unknown := [name for name in getattr(args, what) if name not in known]:
+            parser.error(f"unknown {what}: {', '.join(unknown)}. Choose from {', '.join(known)}.")
+    if not 0.001 <= args.scale < float("inf"):
+        parser.error(f"--scale is {args.scale}, but must be a number from 0.001 up.")
+    if not args.peer_limit > 0:
+        parser.error(f"--peer-limit is {args.peer_limit}, but must be above 0.")
+    way_out = "Run `make bench`, or leave it out with --tools."
+    if tools.HEADRACE in args.tools and not HEADRACE_COMMAND.exists():
+        parser.error(f"{HEADRACE_COMMAND} does not exist. {way_out}")
+    for name in args.tools:
+        if tools.installed_version(tools.TOOLS[name].library) is None:
+            parser.error(f"{tools.TOOLS[name].library} is not installed. {way_out}")
+    return args
+
+
+def _names(text: str) -> list[str]:
+    return list(dict.fromkeys(text.split(",")))
+
+
+def describe(bench: Bench) -> dict[str, Any]:
+    cpu = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    libraries = [*(tool.library for tool in bench.tools), "pyarrow", "numpy"]
+    return {
+        "cpu": cpu[1] if cpu else platform.machine(),
+        "memory_gib": round(status_mib("/proc/meminfo", "MemTotal") / 1024, 1),
+        "threads": tools.THREADS,
+        "versions": {name: tools.installed_version(name) for name in libraries}
+        | {"python": platform.python_version()},
+        "scale": bench.scale,
+        "peer_limit_seconds": bench.peer_limit,
+        "tools_left_out": [name for name, tool in tools.TOOLS.items() if tool not in bench.tools],
+    }
+
+
+def heading(setup: dict[str, Any]) -> str:
+    versions = ", ".join(f"{name} {number}" for name, number in setup["versions"].items())
+    lines = [
+        "# Benchmarks\n",
+        f"- {setup['cpu']}, {setup['memory_gib']} GiB, {setup['threads']} threads.",
+        f"- {versions}.",
+        f"- A peer is stopped after {setup['peer_limit_seconds']:g} seconds.",
+    ]
+    if setup["scale"] != 1:
+        lines.append(f"- **Rows were scaled by {setup['scale']:g}. Targets are for full size.**")
+    if setup["tools_left_out"]:
+        lines.append(f"- **Left out: {', '.join(setup['tools_left_out'])}.**")
+    return "\n".join(lines) + "\n"
+
+
+def main() -> int:
+    args = parse_arguments()
+    # Every tool gets the same CPUs, however many threads it starts for reading.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: tools.THREADS])
+    chosen = [tools.TOOLS[name] for name in args.tools]
+    bench = Bench(args.data.resolve(), chosen, args.tables, args.scale, args.peer_limit)
+    output: Path = args.json or bench.data / "results.json"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    results: dict[str, Any] = describe(bench) | {"sections": [], "failures": bench.failures}
+    print(heading(results), flush=True)
+    for suite in args.suites or SUITES:
+        if suite in HEADRACE_ONLY and not bench.has(tools.HEADRACE):
+            print(f"Skipped {suite}, which measures only Headrace.\n")
+            continue
+        for section in SUITES[suite](bench):
+            print(section.markdown(), flush=True)
+            results["sections"].append({"suite": suite} | section.json())
+            output.write_text(json.dumps(results, indent=2) + "\n")
+    if results["sections"]:
+        print(f"Wrote {output}", file=sys.stderr)
+    if bench.failures:
+        print(f"Failed: {'; '.join(bench.failures)}", file=sys.stderr)
+    return 1 if bench.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

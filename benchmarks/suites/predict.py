@@ -1,0 +1,44 @@
+"""Prediction rate from a table in memory to an array, with the speed suite's models."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.bench import Bench
+from benchmarks.report import Section, Target, ratio
+from benchmarks.tools import HEADRACE, Tool
+
+NOTE = (
+    "Best of 3. Headrace starts from the table as it was read. XGBoost's `inplace_predict` starts "
+    "from ready numbers: coding its text and building its matrix are not timed."
+)
+
+
+def run(bench: Bench) -> Iterator[Section]:
+    section = Section(
+        "Prediction speed",
+        {"Table": "{}", "Tool": "{}", "Input": "{}", "Rows/s": "{:,.0f}"},
+        note=NOTE,
+    )
+    for kind in bench.kinds:
+        test = bench.test_table(kind)
+        rates: dict[str, list[float]] = {HEADRACE: [], "xgboost": []}
+        for tool in bench.tools_for(kind):
+            if tool.library in rates and (model := _model(bench, tool, kind)):
+                for form, rate in bench.prediction_rates(tool, model, test).items():
+                    rates[tool.library].append(rate)
+                    section.rows.append([test.title, tool.name, form, rate])
+        speedup = ratio(max(rates[HEADRACE], default=None), max(rates["xgboost"], default=None))
+        section.targets.append(Target(f"{kind}: rate over XGBoost's best", speedup, "at least", 2))
+    yield section
+
+
+def _model(bench: Bench, tool: Tool, kind: str) -> Path | None:
+    """A peer's model from an earlier run will do. Headrace's may be from other code."""
+    table = bench.train_table(kind)
+    if tool.library != HEADRACE:
+        if (saved := bench.peer_model(tool, table)).exists():
+            return saved
+        if kind == "clicks" and not tool.top_values:
+            return None  # It takes too long with all categories to be worth another try.
+    trained = bench.train(tool, table)
+    return trained.model if trained.run.finished else None

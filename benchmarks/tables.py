@@ -1,0 +1,71 @@
+"""The synthetic tables, each generated on first use and then kept."""
+
+import shutil
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks import make_table
+
+LABEL = "label"
+TRAIN_SEED = 1
+TEST_SEED = 2
+TRAIN_ROWS = {"dense": 4_000_000, "wide": 500_000, "clicks": 2_000_000}
+TEST_ROWS = {"dense": 1_000_000, "wide": 200_000, "clicks": 500_000}
+
+
+@dataclass(frozen=True)
+class Table:
+    root: Path
+    kind: str
+    rows: int
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}-{self.rows}-seed{self.seed}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}, {self.rows:,} rows"
+
+    @property
+    def is_regression(self) -> bool:
+        return self.kind == "wide"
+
+    def folder(self, head: "Table | None" = None) -> Path:
+        """Return the folder of Parquet files, generating it if needed.
+
+        A table gets its name only when it is whole, so a half-written one is never used.
+        The full files of `head`, a shorter table of the same kind and seed, are linked.
+        """
+        final = self.root / self.name
+        if final.exists():
+            return final
+        print(f"Generating {final}", file=sys.stderr)
+        partial = self.root / f"{self.name}.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        shared = (
+            sorted(head.folder().iterdir())[: head.rows // make_table.FILE_ROWS] if head else []
+        )
+        for file in shared:
+            (partial / file.name).hardlink_to(file)
+        make_table.write(self.kind, partial, self.rows, self.seed, first_part=len(shared))
+        return partial.rename(final)
+
+    def warm(self) -> Path:
+        """Return the folder, with its files in the page cache."""
+        folder = self.folder()
+        buffer = bytearray(1 << 22)
+        for path in folder.iterdir():
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+        return folder
+
+    def tenfold(self) -> "Table":
+        """Generate the table that starts with these rows and has ten times as many."""
+        longer = replace(self, rows=10 * self.rows)
+        longer.folder(head=self)
+        return longer
