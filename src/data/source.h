@@ -12,9 +12,14 @@
 #include "data/batch.h"
 #include "headrace/dataset.h"
 
+namespace arrow {
+class DataType;
+}
+
 namespace headrace {
 
 class Context;
+class RecyclingPool;
 
 /// Consecutive rows that can be read without reading others. Never empty.
 struct Piece {
@@ -22,7 +27,10 @@ struct Piece {
   uint64_t rows = 0;
 };
 
-/// Reads one piece, in order.
+/// How many columns `Source::least_memory` allows for at once: a label, weights and a split.
+constexpr size_t kLeastOpenColumns = 3;
+
+/// Reads one piece, in order. Its source must outlive it; its batches may outlive both.
 class BatchReader {
  public:
   virtual ~BatchReader() = default;
@@ -64,6 +72,19 @@ class Source {
   /// A column may be requested more than once. The caller reserves `reader_bytes`.
   virtual std::unique_ptr<BatchReader> read(size_t piece,
                                             std::span<const ColumnRequest> columns) const = 0;
+  /// Like `read`, with buffers from `pool`, so that one reader after another can reuse them.
+  virtual std::unique_ptr<BatchReader> read_using(size_t piece,
+                                                  std::span<const ColumnRequest> columns,
+                                                  const std::shared_ptr<RecyclingPool>& pool) const;
+  /// The part of `reader_bytes` that all readers have in common, such as one file's footer.
+  virtual size_t shared_bytes() const { return 0; }
+  /// Frees what is kept from one reader to the next.
+  virtual void drop_caches() const {}
+
+  /// The type of a column that is read as kNative.
+  virtual std::shared_ptr<arrow::DataType> native_type(size_t index) const;
+  /// What a user should know before training on these columns, one sentence or two each.
+  virtual std::vector<std::string> warnings(std::span<const ColumnRequest> columns) const;
 
   uint64_t num_rows() const;
 

@@ -1,0 +1,109 @@
+// Splitting the bytes of a CSV file into records and fields, a window at a time.
+//
+// A record ends at LF, CRLF or CR. A quote is special only at the start of a field, and inside
+// such a field two stand for one. Blank lines are skipped.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/budget.h"
+#include "storage/file_system.h"
+
+namespace headrace {
+
+/// Sets a bit for each separator, quote, CR and LF in the `64 * marks.size()` bytes at `bytes`.
+/// Returns whether all are ASCII.
+bool mark_special_bytes(const char* bytes, char separator, std::span<uint64_t> marks);
+
+/// Without its quotes. At least 8 bytes after it can be read, and the first is no digit.
+struct CsvField {
+  const char* data = nullptr;
+  uint32_t size = 0;
+  uint32_t quoted = 0;
+
+  std::string_view text() const { return {data, size}; }
+};
+
+struct CsvProblem {
+  enum class Kind : uint8_t { kRagged, kUnclosedQuote, kTextAfterQuote, kTooLong };
+
+  Kind kind = Kind::kRagged;
+  uint64_t line = 0;
+  size_t fields = 0;  ///< Those found, up to the problem.
+};
+
+/// Where a record starts.
+struct CsvPlace {
+  uint64_t offset = 0;
+  uint64_t line = 0;
+};
+
+/// Fields stay valid until the next call.
+class CsvRecords {
+ public:
+  static constexpr size_t kWindow = 256 * kKiB;
+
+  /// Reads `window` bytes at a time, and up to `longest` for a record that needs more.
+  explicit CsvRecords(size_t longest, size_t window = kWindow);
+
+  static size_t memory_bytes(size_t longest, size_t columns);
+
+  /// Goes to `place`, and from there reads the records that start before `limit`.
+  void start(const File& file, char separator, CsvPlace place, uint64_t limit);
+  /// Goes past the next line end, whether or not that is within quotes.
+  void skip_line();
+
+  /// Reads up to `most` records of `columns` fields. Returns 0 at the end or at a problem.
+  size_t read(size_t columns, size_t most);
+  /// Of the records last read, row after row.
+  const CsvField* fields() const { return fields_.data(); }
+  uint64_t line_of(size_t row) const { return lines_[row]; }
+  bool is_ascii() const { return ascii_; }
+
+  /// Reads one record of any number of fields. Returns none at the end or at a problem.
+  std::span<const CsvField> read_any();
+
+  /// Moves on to the next record or the end of the file, and tells where that is.
+  CsvPlace place();
+  const std::optional<CsvProblem>& problem() const { return problem_; }
+  /// The most bytes that were needed at once.
+  size_t longest() const { return longest_seen_; }
+
+ private:
+  enum class Outcome : uint8_t { kRecord, kIncomplete, kProblem };
+
+  void fill(size_t bytes);
+  bool fill_for_record();
+  bool skip_line_ends();
+  Outcome split(CsvField* out, size_t room, size_t& count);
+  Outcome refuse(CsvProblem::Kind kind, size_t fields);
+
+  size_t window_;
+  size_t capacity_;
+  Pages bytes_;
+  Pages marks_;
+  std::vector<CsvField> fields_;
+  std::vector<uint64_t> lines_;
+
+  const File* file_ = nullptr;
+  uint64_t file_size_ = 0;
+  char separator_ = ',';
+  uint64_t limit_ = 0;
+  uint64_t base_ = 0;  // Of the window, in the file.
+  size_t size_ = 0;
+  size_t position_ = 0;
+  uint64_t line_ = 0;
+  bool holds_end_ = false;
+  bool ascii_ = true;
+  bool stale_ = false;  // The window ends within the record at `position_`.
+  size_t filled_ = 0;
+  size_t longest_seen_ = 0;
+  std::optional<CsvProblem> problem_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,288 @@
+#include "data/csv_source.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "data/convert.h"
+#include "data/csv_columns.h"
+#include "data/recycling_pool.h"
+#include "runtime/context.h"
+
+namespace headrace {
+namespace {
+
+constexpr size_t kBatchRows = 8192;
+// A batch ends early once it has taken this much of the file, or has this many values.
+constexpr size_t kBatchFileBytes = 2 * kMiB;
+constexpr size_t kBatchValues = 384 * kKiB;
+// What `spell` may add to a number: 1e+19 has twenty digits.
+constexpr size_t kSpellingRoom = 20;
+
+size_t batch_rows(size_t columns, uint64_t piece_rows) {
+  return std::min<uint64_t>(piece_rows,
+                            std::clamp<size_t>(kBatchValues / (columns + 1), 64, kBatchRows));
+}
+
+// The room that the text of a batch starts with.
+size_t expected_text_bytes(const CsvColumn& column, size_t rows) {
+  return rows * std::min<size_t>(column.longest, 16);
+}
+
+class CsvReader final : public BatchReader {
+ public:
+  CsvReader(const Source& source, const CsvIndex& index, const CsvFile& file, size_t piece,
+            CsvRecords records, std::span<const ColumnRequest> columns,
+            std::shared_ptr<RecyclingPool> pool)
+      : source_(source),
+        index_(index),
+        file_(file),
+        piece_(piece),
+        columns_(columns.begin(), columns.end()),
+        pool_(std::move(pool)),
+        opened_(file.data->open()),
+        records_(std::move(records)) {
+    std::vector<size_t> positions(index.columns.size());
+    for (size_t i = 0; i < file.columns->size(); ++i) positions[(*file.columns)[i]] = i;
+    for (const ColumnRequest& request : columns) positions_.push_back(positions[request.index]);
+    records_.start(*opened_, file.separator, index.spans[piece].begin, index.spans[piece].end);
+  }
+
+  std::optional<Batch> next() override {
+    const Piece& piece = index_.pieces[piece_];
+    if (done_ == piece.rows) return std::nullopt;
+    const size_t room = batch_rows(columns_.size(), piece.rows);
+    std::vector<std::unique_ptr<CsvColumnBuilder>> builders;
+    for (const ColumnRequest& request : columns_) {
+      const CsvColumn& column = index_.columns[request.index];
+      builders.push_back(CsvColumnBuilder::make(column, request.reading, room,
+                                                expected_text_bytes(column, room), pool_.get()));
+    }
+    const uint64_t first = done_;
+    const uint64_t last = std::min(piece.rows, first + room);
+    const uint64_t end = records_.place().offset + kBatchFileBytes;
+    while (done_ < last && records_.place().offset < end) done_ += parse(builders, last - done_);
+    if (done_ == piece.rows) file_.data->check_unchanged();
+
+    std::vector<ArrayPointer> arrays;
+    arrays.reserve(builders.size());
+    for (const auto& builder : builders) arrays.push_back(builder->finish());
+    return make_batch(source_, columns_, std::move(arrays), piece_, piece.first_row + first,
+                      done_ - first);
+  }
+
+ private:
+  size_t parse(std::span<const std::unique_ptr<CsvColumnBuilder>> builders, size_t most) {
+    const size_t stride = file_.columns->size();
+    const size_t rows = records_.read(stride, most);
+    if (rows == 0) {
+      fail<IoError>("{} no longer holds the rows that it did. Open the data again once nothing "
+                    "writes to it.",
+                    quote(file_.data->path));
+    }
+    size_t bad_row = rows;
+    size_t bad = 0;
+    for (size_t i = 0; i < builders.size(); ++i) {
+      const size_t added = builders[i]->add(records_.fields() + positions_[i], stride, rows);
+      if (added < bad_row) std::tie(bad_row, bad) = std::pair(added, i);
+    }
+    if (bad_row < rows) {
+      file_.data->check_unchanged();
+      refuse_number(source_, columns_[bad].index, index_.pieces[piece_].first_row + done_ + bad_row,
+                    records_.fields()[bad_row * stride + positions_[bad]].text());
+    }
+    return rows;
+  }
+
+  const Source& source_;
+  const CsvIndex& index_;
+  const CsvFile& file_;
+  size_t piece_;
+  std::vector<ColumnRequest> columns_;
+  std::vector<size_t> positions_;  // In the file, for each request.
+  std::shared_ptr<RecyclingPool> pool_;
+  std::shared_ptr<File> opened_;
+  CsvRecords records_;
+  uint64_t done_ = 0;
+};
+
+class CsvSource final : public Source {
+ public:
+  CsvSource(std::shared_ptr<const FileSet> set, CsvSizes sizes)
+      : set_(std::move(set)), sizes_(sizes) {}
+
+  std::string description() const override { return set_->description; }
+  uint64_t fingerprint() override { return set_->fingerprint; }
+  const std::vector<Piece>& pieces() const override { return index().pieces; }
+  TypePointer native_type(size_t i) const override { return index().columns.at(i).native; }
+  bool is_columnar() const override { return false; }
+
+  const std::vector<Column>& schema() const override {
+    HEADRACE_CHECK(prepared_);
+    return schema_;
+  }
+
+  const std::vector<std::string>& names() override {
+    const std::scoped_lock lock(header_mutex_);
+    if (!has_headers_) read_headers();
+    return names_.all();
+  }
+
+  // Before `prepare`, this takes all columns to be text, and no record to be longer than a window.
+  size_t least_memory() override {
+    const size_t columns = names().size();
+    uint64_t bytes = 0;
+    for (const CsvFile& file : files_) bytes = std::max(bytes, file.data->info.size);
+    const size_t rows = batch_rows(columns, bytes / (columns + 1) + 1);
+    const size_t text = std::min<uint64_t>(bytes, kBatchFileBytes + sizes_.window);
+    const size_t reading = CsvRecords::memory_bytes(sizes_.window, columns) +
+                           columns * column_bytes(rows, rows * 16) + text_room(text, rows * columns);
+    return std::max(least_indexing_bytes(columns), reading);
+  }
+
+  void prepare(Context& context) override {
+    const std::vector<std::string>& all = names();
+    const std::scoped_lock lock(index_mutex_);
+    if (prepared_) return;
+    index_ = index_csv(context, description(), files_, all.size(), sizes_);
+    for (size_t i = 0; i < all.size(); ++i) schema_.push_back({all[i], index_.columns[i].type});
+    for (const Piece& piece : index_.pieces) most_rows_ = std::max(most_rows_, piece.rows);
+    for (const CsvSpan& span : index_.spans) {
+      most_bytes_ = std::max(most_bytes_, span.end - span.begin.offset);
+    }
+    prepared_ = true;
+  }
+
+  std::string locate(uint64_t row) const override {
+    const size_t piece =
+        std::ranges::upper_bound(pieces(), row, {}, &Piece::first_row) - pieces().begin() - 1;
+    const CsvSpan& span = index_.spans.at(piece);
+    const CsvFile& file = files_[span.file];
+    const auto opened = file.data->open();
+    CsvRecords records = make_records();
+    records.start(*opened, file.separator, span.begin, span.end);
+    uint64_t line = span.begin.line;
+    for (uint64_t left = row - pieces()[piece].first_row + 1; left > 0;) {
+      const size_t rows = records.read(file.columns->size(), left);
+      if (rows == 0) break;
+      line = records.line_of(rows - 1);
+      left -= rows;
+    }
+    return fmt::format("{}, line {}", quote(file.data->path), line);
+  }
+
+  size_t reader_bytes(std::span<const ColumnRequest> columns) const override {
+    const size_t rows = batch_rows(columns.size(), most_rows_);
+    size_t bytes = CsvRecords::memory_bytes(longest_record(), schema().size());
+    size_t text = 0;
+    size_t text_values = 0;
+    size_t copies = 0;
+    std::vector<size_t> requests(schema_.size());
+    for (const ColumnRequest& request : columns) {
+      const CsvColumn& column = index_.columns.at(request.index);
+      const bool is_text = CsvColumnBuilder::makes_text(column, request.reading);
+      bytes += column_bytes(rows, is_text ? expected_text_bytes(column, rows) : 0);
+      if (!is_text) continue;
+      text += rows * column.longest;
+      text_values += rows;
+      copies = std::max(copies, ++requests[request.index]);
+    }
+    const size_t taken = std::min<uint64_t>(most_bytes_, kBatchFileBytes + longest_record());
+    return bytes + text_room(std::min(text, copies * taken), text_values);
+  }
+
+  std::unique_ptr<BatchReader> read(size_t piece,
+                                    std::span<const ColumnRequest> columns) const override {
+    return read_using(piece, columns, RecyclingPool::make(reader_bytes(columns) / 4 * 3));
+  }
+
+  std::unique_ptr<BatchReader> read_using(
+      size_t piece, std::span<const ColumnRequest> columns,
+      const std::shared_ptr<RecyclingPool>& pool) const override {
+    names_.check_in_every_file(columns);
+    for (const ColumnRequest& request : columns) {
+      const CsvColumn& column = index().columns[request.index];
+      if (request.reading == Reading::kNumber && column.style == NumberStyle::kAmbiguous) {
+        throw DataError(remark_on(request.index));
+      }
+    }
+    const CsvFile& file = files_[index().spans.at(piece).file];
+    return std::make_unique<CsvReader>(*this, index_, file, piece, make_records(), columns, pool);
+  }
+
+  std::vector<std::string> warnings(std::span<const ColumnRequest> columns) const override {
+    std::vector<std::string> lines = Source::warnings(columns);
+    for (const ColumnRequest& request : columns) {
+      const CsvColumn& column = index().columns.at(request.index);
+      if (column.type != ColumnType::kText || column.remark.empty()) continue;
+      std::string line = remark_on(request.index);
+      if (std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
+    }
+    return lines;
+  }
+
+ private:
+  static size_t column_bytes(size_t rows, size_t text) {
+    return RecyclingPool::footprint(rows * 9 + text);
+  }
+
+  // Buffers of text double as they grow, and one at a time is held twice.
+  static size_t text_room(size_t text, size_t values) {
+    return RecyclingPool::footprint(3 * text + values * kSpellingRoom);
+  }
+
+  const CsvIndex& index() const {
+    HEADRACE_CHECK(prepared_);
+    return index_;
+  }
+
+  size_t longest_record() const { return std::max(sizes_.window, index().window); }
+  CsvRecords make_records() const { return CsvRecords(longest_record(), sizes_.window); }
+
+  std::string remark_on(size_t index) const {
+    const CsvColumn& column = index_.columns[index];
+    return fmt::format("{}, line {}: column {} holds {}, {}",
+                       quote(files_[column.example.file].data->path), column.example.line,
+                       quote(schema_[index].name), quote(column.example.text), column.remark);
+  }
+
+  void read_headers() {
+    ColumnNames names;
+    std::vector<CsvFile> files;
+    for (const DataFile& data : set_->files) {
+      const CsvHeader header = read_csv_header(data);
+      if (header.names.empty()) continue;
+      auto columns = std::make_shared<const std::vector<size_t>>(names.add(header.names, data));
+      if (!files.empty() && *columns == *files.back().columns) columns = files.back().columns;
+      files.push_back({&data, header.separator, header.body, std::move(columns)});
+    }
+    names_ = std::move(names);
+    files_ = std::move(files);
+    has_headers_ = true;
+  }
+
+  std::shared_ptr<const FileSet> set_;
+  CsvSizes sizes_;
+
+  std::mutex header_mutex_;
+  bool has_headers_ = false;
+  ColumnNames names_;
+  std::vector<CsvFile> files_;
+
+  std::mutex index_mutex_;
+  std::atomic<bool> prepared_ = false;
+  CsvIndex index_;
+  std::vector<Column> schema_;
+  uint64_t most_rows_ = 0;
+  uint64_t most_bytes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Source> make_csv_source(std::shared_ptr<const FileSet> files, CsvSizes sizes) {
+  return std::make_shared<CsvSource>(std::move(files), sizes);
+}
+
+}  // namespace headrace

@@ -1,0 +1,333 @@
+#include "data/csv_types.h"
+
+#include <arrow/type_fwd.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+#include "core/text.h"
+#include "data/csv_digits.h"
+#include "data/values.h"
+
+namespace headrace {
+namespace {
+
+enum Form : uint32_t {
+  kBoolean = 1U << 0,
+  kInteger = 1U << 1,
+  kNegative = 1U << 2,      // Of an integer, like the next three.
+  kBeyondDouble = 1U << 3,  // More than 2^53.
+  kBeyondInt64 = 1U << 4,
+  kId = 1U << 5,            // 007, or more than 64 bits.
+  kReal = 1U << 6,          // 1e5 or inf.
+  kPoint = 1U << 7,         // 1.5
+  kPointOrGroup = 1U << 8,  // 1.234
+  kPointGroups = 1U << 9,   // 1.234.567, which might as well be a version or an address.
+  kComma = 1U << 10,        // 1,5 or 1.234,5
+  kCommaOrGroup = 1U << 11,  // 1,234
+  kCommaGroups = 1U << 12,   // 1,234,567 or 1,234.5
+  kDate = 1U << 13,
+  kTimestamp = 1U << 14,
+  kZoned = 1U << 15,
+  kText = 1U << 16,
+  kNullOrText = 1U << 17,  // None, or "NA" in quotes.
+  kNotUtf8 = 1U << 18,
+};
+
+constexpr uint32_t kAnyComma = kComma | kCommaOrGroup | kCommaGroups;
+constexpr uint32_t kAnyReal = kReal | kPoint | kPointOrGroup | kPointGroups | kAnyComma;
+constexpr uint32_t kAnyNumber = kInteger | kAnyReal;
+constexpr uint32_t kAnyMoment = kDate | kTimestamp;
+
+bool all_digits(std::string_view text) { return !text.empty() && std::ranges::all_of(text, is_digit); }
+
+// How many marks part `text` into thousands, as in 12,345,678. 0 if it is not so parted.
+size_t count_groups(std::string_view text, char mark) {
+  const size_t head = text.size() % 4;
+  if (text.size() < 5 || text[0] == '0' || !all_digits(text.substr(0, head))) return 0;
+  for (size_t at = head; at < text.size(); at += 4) {
+    if (text[at] != mark || !all_digits(text.substr(at + 1, 3))) return 0;
+  }
+  return text.size() / 4;
+}
+
+uint32_t integer_form(std::string_view digits, bool negative) {
+  uint64_t size = 0;
+  const auto result = std::from_chars(digits.data(), digits.data() + digits.size(), size);
+  constexpr uint64_t kMostSigned = std::numeric_limits<int64_t>::max();
+  if (result.ec != std::errc() || (digits.size() > 1 && digits[0] == '0') ||
+      (negative && size > kMostSigned + 1)) {
+    return kInteger | kId;
+  }
+  uint32_t form = kInteger;
+  if (negative) form |= kNegative;
+  if (size > uint64_t{1} << 53) form |= kBeyondDouble;
+  if (!negative && size > kMostSigned) form |= kBeyondInt64;
+  return form;
+}
+
+// 0 if `text` is no number in any style.
+uint32_t number_form(std::string_view text) {
+  const std::string_view body = text.substr(text[0] == '-' || text[0] == '+' ? 1 : 0);
+  if (all_digits(body)) return integer_form(body, text[0] == '-');
+  if (const size_t groups = count_groups(body, '.')) return groups > 1 ? kPointGroups : kPointOrGroup;
+  if (parse_number(text)) return body.find('.') == std::string_view::npos ? kReal : kPoint;
+  const size_t comma = body.find(',');
+  if (comma == std::string_view::npos) return 0;
+  if (const size_t groups = count_groups(body, ',')) return groups > 1 ? kCommaGroups : kCommaOrGroup;
+  const size_t point = std::min(body.find('.'), body.size());
+  if (point < body.size() && count_groups(body.substr(0, point), ',') > 0) {
+    return all_digits(body.substr(point + 1)) ? kCommaGroups : 0U;
+  }
+  const std::string_view whole = body.substr(0, comma);
+  const bool valid = (all_digits(whole) || count_groups(whole, '.') > 0) &&
+                     body.find('.', comma) == std::string_view::npos && is_digit(body.back()) &&
+                     parse_number(to_plain_number(text, NumberStyle::kDecimalComma));
+  return valid ? kComma : 0U;
+}
+
+uint32_t form_of(const CsvField& field) {
+  const std::string_view text = trim(field.text());
+  if (text.empty()) return 0;
+  if (is_null_word(text)) return field.quoted != 0 ? kNullOrText : 0U;
+  if (const auto moment = parse_moment(text)) {
+    return !moment->has_time ? kDate : moment->has_zone ? kTimestamp | kZoned : kTimestamp;
+  }
+  if (const uint32_t form = number_form(text)) return form;
+  if (parse_boolean(text)) return kBoolean;
+  return text == "None" ? kNullOrText : kText;
+}
+
+// The form of a short integer or a plain decimal, and otherwise 0.
+inline uint32_t quick_form(const CsvField& field) {
+  const uint32_t negative = field.data[0] == '-' ? 1 : 0;
+  const char* begin = field.data + negative;
+  const char* end = field.data + field.size;
+  const char* point = skip_digits(begin);
+  const auto whole = static_cast<size_t>(point - begin);
+  if (whole - 1 >= 15) return 0;
+  if (point == end) return whole > 1 && *begin == '0' ? 0 : kInteger | negative * kNegative;
+  if (*point != '.' || skip_digits(point + 1) != end) return 0;
+  return end - point == 4 && whole <= 3 && *begin != '0' ? kPointOrGroup : kPoint;
+}
+
+// Each run of digits becomes a 9 (a Y if it has four), and each run of letters an a.
+std::string shape_of(std::string_view text) {
+  std::string shape;
+  for (size_t at = 0; at < text.size();) {
+    const auto is_letter = [](char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; };
+    const size_t begin = at++;
+    const char first = text[begin];
+    while (at < text.size() &&
+           (is_digit(first) ? is_digit(text[at]) : is_letter(first) && is_letter(text[at]))) {
+      ++at;
+    }
+    const size_t size = at - begin;
+    shape += is_digit(first) ? (size == 4 ? 'Y' : size <= 2 ? '9' : '#')
+                             : (is_letter(first) ? (size >= 3 ? 'a' : 'x') : first);
+  }
+  return shape;
+}
+
+bool looks_like_date(std::string_view text) {
+  static constexpr std::array<std::string_view, 13> kShapes = {
+      "9/9/Y", "9/9/9", "9.9.Y", "9-9-Y", "Y-9-9", "Y/9/9", "Y.9.9",
+      "9-a-Y", "9-a-9", "9 a Y", "a 9, Y", "a 9 Y", "9:9"};
+  const std::string shape = shape_of(text.substr(0, 32));
+  return std::ranges::any_of(kShapes, [&](std::string_view s) { return shape.starts_with(s); });
+}
+
+// $1,200, 15%, 1 234,5 or 1'234.
+bool looks_like_number(std::string_view text) {
+  // The bytes of the euro, pound and yen signs and of the no-break spaces are among these.
+  constexpr std::string_view kSigns = "$% '\xE2\x82\xAC\xC2\xA3\xA5\xA0\x80\xAF";
+  const auto is_sign = [&](char c) { return kSigns.find(c) != std::string_view::npos; };
+  if (text.size() > 40 || std::ranges::none_of(text, is_sign)) return false;
+  std::string rest(text);
+  std::erase_if(rest, is_sign);
+  return !rest.empty() && number_form(rest) != 0;
+}
+
+void note(CsvExample& example, const CsvField& field, uint64_t line) {
+  if (example.text.empty()) example = {0, line, std::string(field.text().substr(0, 64))};
+}
+
+// Which of the two marks the table's unambiguous numbers use before a fraction.
+struct Habits {
+  bool comma_separated = false;
+  bool point = false;
+  bool comma = false;
+};
+
+bool is_numeric(uint32_t forms) {
+  return (forms & kAnyNumber) != 0 && (forms & (kText | kBoolean | kAnyMoment)) == 0;
+}
+
+// Nothing if the column is text after all.
+std::optional<NumberStyle> style_of(uint32_t forms, const Habits& habits) {
+  const bool only_commas = habits.comma && !habits.point;
+  const bool point = (forms & (kPoint | kCommaGroups)) != 0;
+  if ((forms & kComma) != 0) {
+    if (point) return std::nullopt;
+    // Where commas part the fields, "1,5" is as likely a list of two.
+    return habits.comma_separated ? NumberStyle::kAmbiguous : NumberStyle::kDecimalComma;
+  }
+  if ((forms & kPointGroups) != 0) {
+    return only_commas && !point ? std::optional(NumberStyle::kDecimalComma) : std::nullopt;
+  }
+  if (point) return (forms & kAnyComma) != 0 ? NumberStyle::kCommaGroups : NumberStyle::kPlain;
+  if ((forms & kCommaOrGroup) != 0) {
+    if (only_commas) return NumberStyle::kDecimalComma;
+    return habits.point && !habits.comma ? NumberStyle::kCommaGroups : NumberStyle::kAmbiguous;
+  }
+  return (forms & kPointOrGroup) != 0 && only_commas ? NumberStyle::kAmbiguous : NumberStyle::kPlain;
+}
+
+CsvColumn number_column(const CsvEvidence& seen, NumberStyle style) {
+  const uint32_t forms = seen.forms;
+  CsvColumn column{.type = ColumnType::kFloat, .native = arrow::float64(), .style = style};
+  if ((forms & kAnyReal) == 0) {
+    column.type = ColumnType::kInteger;
+    column.native = (forms & kBeyondInt64) != 0 ? arrow::uint64() : arrow::int64();
+  } else if ((forms & (kBeyondDouble | kId)) != 0 || style == NumberStyle::kAmbiguous) {
+    column.native = arrow::utf8();  // A copy of the column should not lose digits.
+  }
+  if (style == NumberStyle::kAmbiguous) {
+    column.example = seen.first_comma.text.empty() ? seen.first_grouped : seen.first_comma;
+    column.remark = "and nothing tells whether that mark starts a fraction, parts thousands or "
+                    "makes a list. Write numbers as 1234.5, or name the column in categorical or "
+                    "ignore.";
+  }
+  return column;
+}
+
+CsvColumn text_column(const CsvEvidence& seen) {
+  CsvColumn column{.type = ColumnType::kText,
+                   .native = (seen.forms & kNotUtf8) != 0 ? arrow::binary() : arrow::utf8(),
+                   .example = seen.first_text};
+  const uint64_t texts = seen.texts + seen.skipped;
+  const auto nearly_all = [](uint64_t part, uint64_t rest) { return part > 0 && part >= 9 * rest; };
+  if (texts == 0) {
+    if (seen.first_comma.text.empty()) return column;
+    column.example = seen.first_comma;
+    column.remark = "but its other values use points and commas differently, so it is read as "
+                    "text. If they are numbers, write them all as 1234.5.";
+  } else if (nearly_all(seen.like_dates, seen.texts - seen.like_dates)) {
+    column.remark = "which looks like a date or a time, but is read as text. To keep their order, "
+                    "write dates as 2024-12-31 or 2024-12-31 23:59:00.";
+  } else if (nearly_all(seen.like_numbers, seen.texts - seen.like_numbers)) {
+    column.remark = "which looks like a number with a unit or with spaces, but is read as text. To "
+                    "keep their order, write numbers as 1234.5.";
+  } else if (nearly_all(seen.numbers, texts) || nearly_all(seen.moments, texts)) {
+    const bool numbers = seen.numbers > seen.moments;
+    column.remark = fmt::format("so it is read as text, though {} of its {} values are {}. Correct "
+                                "the others, or leave them empty if they are missing.",
+                                format_count(numbers ? seen.numbers : seen.moments),
+                                format_count(seen.numbers + seen.moments + texts),
+                                numbers ? "numbers" : "dates");
+  }
+  return column;
+}
+
+CsvColumn settle(const CsvEvidence& seen, const Habits& habits) {
+  const uint32_t forms = seen.forms & ~kNullOrText;
+  if (seen.forms == 0) return {.type = ColumnType::kNull, .native = arrow::null()};
+  if (forms == kBoolean) return {.type = ColumnType::kBoolean, .native = arrow::boolean()};
+  if (forms == kDate) return {.type = ColumnType::kDate, .native = arrow::date32()};
+  if (forms != 0 && (forms & ~(kAnyMoment | kZoned)) == 0) {
+    return {.type = ColumnType::kTimestamp,
+            .native = arrow::timestamp(arrow::TimeUnit::MICRO, (forms & kZoned) != 0 ? "UTC" : "")};
+  }
+  const bool no_common_integer = (forms & kBeyondInt64) != 0 && (forms & kNegative) != 0;
+  const bool ids = (forms & kAnyReal) == 0 && ((forms & kId) != 0 || no_common_integer);
+  const auto style = is_numeric(forms) && !ids ? style_of(forms, habits) : std::nullopt;
+  return style ? number_column(seen, *style) : text_column(seen);
+}
+
+}  // namespace
+
+void CsvEvidence::add(const CsvRecords& records, size_t column, size_t columns, size_t rows) {
+  const CsvField* fields = records.fields() + column;
+  uint32_t found = 0;
+  uint32_t most = longest;
+  uint64_t quick = 0;
+  size_t row = 0;
+  for (; row < rows && (texts < 64 || texts < numbers + quick + moments); ++row) {
+    const CsvField& field = fields[row * columns];
+    if (field.size == 0) continue;
+    most = std::max(most, field.size);
+    uint32_t form = quick_form(field);
+    if (form != 0 && (form != kPointOrGroup || !first_grouped.text.empty())) {
+      found |= form;
+      ++quick;
+      continue;
+    }
+    form = form_of(field);
+    found |= form;
+    numbers += (form & kAnyNumber) != 0 ? 1 : 0;
+    moments += (form & kAnyMoment) != 0 ? 1 : 0;
+    if ((form & kAnyComma) != 0) note(first_comma, field, records.line_of(row));
+    if (form == kPointOrGroup) note(first_grouped, field, records.line_of(row));
+    if (form == kText) {
+      ++texts;
+      like_dates += looks_like_date(trim(field.text())) ? 1 : 0;
+      like_numbers += looks_like_number(field.text()) ? 1 : 0;
+      note(first_text, field, records.line_of(row));
+    }
+  }
+  skipped += rows - row;
+  for (; row < rows; ++row) most = std::max(most, fields[row * columns].size);
+  forms |= found;
+  longest = most;
+  numbers += quick;
+  if (records.is_ascii() || (forms & (kText | kNotUtf8)) != kText) return;
+  for (row = 0; row < rows; ++row) {
+    if (!is_utf8(fields[row * columns].text())) forms |= kNotUtf8;
+  }
+}
+
+void CsvEvidence::append(const CsvEvidence& later, size_t file, uint64_t first_line) {
+  forms |= later.forms;
+  longest = std::max(longest, later.longest);
+  numbers += later.numbers;
+  moments += later.moments;
+  texts += later.texts;
+  skipped += later.skipped;
+  like_numbers += later.like_numbers;
+  like_dates += later.like_dates;
+  for (const auto example :
+       {&CsvEvidence::first_text, &CsvEvidence::first_comma, &CsvEvidence::first_grouped}) {
+    if ((this->*example).text.empty() && !(later.*example).text.empty()) {
+      this->*example = {file, first_line + (later.*example).line, (later.*example).text};
+    }
+  }
+}
+
+std::vector<CsvColumn> settle_types(std::span<const CsvEvidence> columns, bool comma_separated) {
+  Habits habits{.comma_separated = comma_separated};
+  for (const CsvEvidence& seen : columns) {
+    if (!is_numeric(seen.forms)) continue;
+    habits.point = habits.point || (seen.forms & (kPoint | kCommaGroups)) != 0;
+    habits.comma = habits.comma || ((seen.forms & kComma) != 0 && !comma_separated);
+  }
+  std::vector<CsvColumn> settled;
+  for (const CsvEvidence& seen : columns) {
+    settled.push_back(settle(seen, habits));
+    settled.back().longest = seen.longest;
+  }
+  return settled;
+}
+
+std::string to_plain_number(std::string_view text, NumberStyle style) {
+  std::string plain(text);
+  if (style == NumberStyle::kCommaGroups) std::erase(plain, ',');
+  if (style == NumberStyle::kDecimalComma) {
+    std::erase(plain, '.');
+    std::ranges::replace(plain, ',', '.');
+  }
+  return plain;
+}
+
+}  // namespace headrace

@@ -1,0 +1,116 @@
+#include "data/output.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
+#include <system_error>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace headrace {
+namespace {
+
+// Keeps a closed pipe from killing the process, without changing how the process handles signals.
+class PipeSignalGuard {
+ public:
+  PipeSignalGuard() {
+    sigemptyset(&pipe_);
+    sigaddset(&pipe_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
+  }
+  PipeSignalGuard(const PipeSignalGuard&) = delete;
+  PipeSignalGuard& operator=(const PipeSignalGuard&) = delete;
+
+  ~PipeSignalGuard() {
+    const timespec now{};
+    sigtimedwait(&pipe_, nullptr, &now);
+    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+ private:
+  sigset_t pipe_{};
+  sigset_t before_{};
+};
+
+class StandardOutput final : public Output {
+ public:
+  void write(std::string_view bytes) override {
+    const PipeSignalGuard guard;
+    while (!bytes.empty()) {
+      const ssize_t done = ::write(STDOUT_FILENO, bytes.data(), bytes.size());
+      if (done >= 0) {
+        bytes.remove_prefix(done);
+      } else if (errno == EAGAIN) {
+        pollfd out{.fd = STDOUT_FILENO, .events = POLLOUT};
+        poll(&out, 1, -1);
+      } else if (errno != EINTR) {
+        fail<IoError>("Cannot write to standard output: {}.", std::generic_category().message(errno));
+      }
+    }
+  }
+
+  void commit() override {}
+};
+
+class FileOutput final : public Output {
+ public:
+  FileOutput(FileSystem& files, std::string path) : files_(files), path_(std::move(path)) {
+    const std::filesystem::path parts(path_);
+    folder_ = parts.has_parent_path() ? parts.parent_path().string() : ".";
+    partial_ = join_path(folder_, fmt::format(".{}.partial", parts.filename().string()));
+    const FileInfo::Kind kind = files_.info(path_).kind;
+    if (kind == FileInfo::Kind::kFolder || kind == FileInfo::Kind::kOther) {
+      fail<IoError>("{} exists and is not a plain file. Choose another output.", quote(path_));
+    }
+    files_.make_folder(folder_);
+    files_.remove(partial_);
+    file_ = files_.create(partial_);
+  }
+  FileOutput(const FileOutput&) = delete;
+  FileOutput& operator=(const FileOutput&) = delete;
+
+  ~FileOutput() override {
+    try {
+      if (file_) files_.remove(partial_);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next run replaces the file.
+    }
+  }
+
+  void write(std::string_view bytes) override {
+    file_->write_at(size_, std::as_bytes(std::span(bytes)));
+    size_ += bytes.size();
+  }
+
+  void commit() override {
+    file_->sync();
+    if (files_.info(partial_).size != size_) {
+      file_.reset();
+      fail<IoError>("Another run began to write {} meanwhile. Give each its own output.",
+                    quote(path_));
+    }
+    files_.rename(partial_, path_);
+    file_.reset();
+    files_.sync_folder(folder_);
+  }
+
+ private:
+  FileSystem& files_;
+  std::string path_;
+  std::string folder_;
+  std::string partial_;
+  std::shared_ptr<File> file_;  // Null once the partial file is no longer ours to remove.
+  uint64_t size_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Output> Output::open(FileSystem& files, const std::string& path) {
+  if (path.empty()) return std::make_unique<StandardOutput>();
+  return std::make_unique<FileOutput>(files, path);
+}
+
+}  // namespace headrace

@@ -1,0 +1,40 @@
+// Where a written table goes, and the two formats that it can take.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/builders.h"
+#include "storage/file_system.h"
+
+namespace headrace {
+
+class Output {
+ public:
+  /// Bytes appear at `path` all at once, or never. An empty `path` is stdout.
+  static std::unique_ptr<Output> open(FileSystem& files, const std::string& path);
+
+  virtual ~Output() = default;
+  virtual void write(std::string_view bytes) = 0;
+  virtual void commit() = 0;
+};
+
+class TableEncoder {
+ public:
+  virtual ~TableEncoder() = default;
+  virtual void write(const arrow::RecordBatch& batch) = 0;
+  virtual void finish() = 0;
+};
+
+/// `output` must outlive the encoder.
+std::unique_ptr<TableEncoder> make_csv_encoder(const arrow::Schema& schema, Output& output);
+std::unique_ptr<TableEncoder> make_parquet_encoder(const std::shared_ptr<arrow::Schema>& schema,
+                                                   Output& output);
+
+/// The values that a Parquet row group of that many columns holds, in bytes.
+constexpr size_t row_group_bytes(size_t columns) { return (size_t{3} << 20) + (columns << 16); }
+
+}  // namespace headrace

@@ -1,0 +1,254 @@
+#include "data/parquet_source.h"
+
+#include <arrow/type.h>
+#include <parquet/exception.h>
+#include <parquet/metadata.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "core/error.h"
+#include "core/machine.h"
+#include "core/text.h"
+#include "data/convert.h"
+#include "data/parquet_reader.h"
+#include "data/recycling_pool.h"
+#include "data/types.h"
+#include "runtime/context.h"
+
+namespace headrace {
+namespace {
+
+// What a parsed footer takes for each column chunk, and a reader for each column of its file.
+constexpr size_t kChunkMetadataBytes = 1200;
+constexpr size_t kSchemaBytesPerColumn = 4 * kKiB;
+
+// The columns of one file or, as a rule, of many.
+struct Layout {
+  std::vector<ParquetField> fields;
+  std::vector<size_t> columns;    // The table's index for each field.
+  std::vector<size_t> positions;  // The reverse.
+
+  bool has_fields(const std::vector<ParquetField>& others) const {
+    return std::ranges::equal(fields, others, [](const ParquetField& a, const ParquetField& b) {
+      return a.name == b.name && a.leaves == b.leaves && a.type->Equals(*b.type);
+    });
+  }
+};
+
+struct GroupPlace {
+  uint32_t file = 0;
+  uint32_t layout = 0;
+  int group = 0;
+  uint64_t first_row = 0;  // In the file.
+};
+
+// All that is kept of the footers: a few bytes for each row group.
+struct Table {
+  ColumnNames names;
+  std::vector<Layout> layouts;
+  std::vector<TypePointer> types;
+  std::vector<const DataFile*> type_origins;
+  std::vector<ColumnCost> costs;
+  std::vector<Column> schema;
+  std::vector<Piece> pieces;
+  std::vector<GroupPlace> places;
+  size_t footer_bytes = 0;
+  size_t leaves = 0;
+
+  void add_file(const DataFile& file, uint32_t index) {
+    const auto footer = read_footer(file);
+    std::vector<ParquetField> fields = fields_of(*footer, file);
+    // Writers that have no rows to go by may guess the types, or know no columns at all.
+    const bool empty = footer->num_row_groups() == 0 || !has_rows(*footer);
+    if (empty && !layouts.empty()) return;
+    if (!empty && pieces.empty()) *this = {};
+    if (layouts.empty() || !layouts.back().has_fields(fields)) add_layout(std::move(fields), file);
+    leaves = std::max<size_t>(leaves, footer->num_columns());
+    const size_t chunks = static_cast<size_t>(footer->num_row_groups()) * footer->num_columns();
+    footer_bytes = std::max(footer_bytes, 2 * static_cast<size_t>(footer->size()) + chunks * kChunkMetadataBytes);
+    uint64_t first_row = 0;
+    for (int i = 0; i < footer->num_row_groups(); ++i) {
+      const auto group = footer->RowGroup(i);
+      if (group->num_rows() <= 0) continue;
+      const Layout& layout = layouts.back();
+      for (size_t f = 0; f < layout.fields.size(); ++f) {
+        costs[layout.columns[f]].cover(cost_of(*group, layout.fields[f]));
+      }
+      const auto rows = static_cast<uint64_t>(group->num_rows());
+      pieces.push_back({pieces.empty() ? 0 : pieces.back().first_row + pieces.back().rows, rows});
+      places.push_back({index, static_cast<uint32_t>(layouts.size() - 1), i, first_row});
+      first_row += rows;
+    }
+  }
+
+  // The count for the whole file is wrong in some.
+  static bool has_rows(const parquet::FileMetaData& footer) {
+    for (int i = 0; i < footer.num_row_groups(); ++i) {
+      if (footer.RowGroup(i)->num_rows() > 0) return true;
+    }
+    return false;
+  }
+
+  void add_layout(std::vector<ParquetField> fields, const DataFile& file) {
+    std::vector<std::string> field_names;
+    field_names.reserve(fields.size());
+    for (const ParquetField& field : fields) field_names.push_back(field.name);
+    Layout layout{.fields = std::move(fields), .columns = names.add(field_names, file)};
+    const size_t count = names.all().size();
+    types.resize(count, arrow::null());
+    type_origins.resize(count);
+    costs.resize(count);
+    layout.positions.resize(count);
+    for (size_t f = 0; f < layout.fields.size(); ++f) {
+      layout.positions[layout.columns[f]] = f;
+      widen(layout.columns[f], plain_type(layout.fields[f].type), file);
+    }
+    layouts.push_back(std::move(layout));
+  }
+
+  void widen(size_t column, const TypePointer& type, const DataFile& file) {
+    const TypePointer wider = wider_type(types[column], type);
+    if (!wider) {
+      fail<DataError>("Column {} has type {} in {}, but {} in {}. Write both with the same type.",
+                      quote(names.all()[column]), printable(types[column]->ToString()),
+                      quote(type_origins[column]->path), printable(type->ToString()),
+                      quote(file.path));
+    }
+    if (!wider->Equals(*types[column])) type_origins[column] = &file;
+    types[column] = wider;
+  }
+};
+
+class ParquetSource final : public Source {
+ public:
+  explicit ParquetSource(std::shared_ptr<const FileSet> set) : set_(std::move(set)) {}
+
+  std::string description() const override { return set_->description; }
+  uint64_t fingerprint() override { return set_->fingerprint; }
+  const std::vector<std::string>& names() override { return load(nullptr).names.all(); }
+  void prepare(Context& context) override { load(&context); }
+  const std::vector<Column>& schema() const override { return table().schema; }
+  const std::vector<Piece>& pieces() const override { return table().pieces; }
+  TypePointer native_type(size_t index) const override { return table().types.at(index); }
+  bool is_columnar() const override { return true; }
+  size_t shared_bytes() const override { return table().footer_bytes; }
+
+  size_t least_memory() override {
+    std::vector<size_t> bytes;
+    for (size_t i = 0; i < load(nullptr).schema.size(); ++i) {
+      if (schema()[i].type == ColumnType::kUnsupported) continue;
+      bytes.push_back(column_bytes({i, Reading::kText}));
+    }
+    std::ranges::sort(bytes, std::greater());
+    bytes.resize(kLeastOpenColumns);
+    size_t sum = reader_bytes({});
+    for (const size_t column : bytes) sum += column;
+    return sum;
+  }
+
+  std::string locate(uint64_t row) const override {
+    const size_t piece =
+        std::ranges::upper_bound(pieces(), row, {}, &Piece::first_row) - pieces().begin() - 1;
+    const GroupPlace& place = table().places.at(piece);
+    return fmt::format("{}, row {}", quote(set_->files[place.file].path),
+                       place.first_row + (row - pieces()[piece].first_row) + 1);
+  }
+
+  size_t reader_bytes(std::span<const ColumnRequest> columns) const override {
+    size_t bytes = shared_bytes() + table().leaves * kSchemaBytesPerColumn;
+    for (const ColumnRequest& request : columns) bytes += column_bytes(request);
+    return bytes;
+  }
+
+  std::unique_ptr<BatchReader> read(size_t piece,
+                                    std::span<const ColumnRequest> columns) const override {
+    const size_t bytes = reader_bytes(columns) - reader_bytes({});
+    return read_using(piece, columns, RecyclingPool::make(bytes / 4 * 3));
+  }
+
+  std::unique_ptr<BatchReader> read_using(
+      size_t piece, std::span<const ColumnRequest> columns,
+      const std::shared_ptr<RecyclingPool>& pool) const override {
+    check_readable(*this, columns);
+    table().names.check_in_every_file(columns);
+    const GroupPlace& place = table().places.at(piece);
+    const Layout& layout = table().layouts[place.layout];
+    RowGroup group{.file = &set_->files[place.file], .footer = footer_of(place)};
+    for (const ColumnRequest& request : columns) {
+      group.fields.push_back(&layout.fields[layout.positions[request.index]]);
+    }
+    return read_row_group(*this, piece, std::move(group), columns, pool);
+  }
+
+  void drop_caches() const override {
+    const std::scoped_lock lock(footer_mutex_);
+    footer_.reset();
+  }
+
+ private:
+  const Table& table() const {
+    HEADRACE_CHECK(loaded_);
+    return table_;
+  }
+
+  const Table& load(Context* context) {
+    const std::scoped_lock lock(load_mutex_);
+    if (loaded_) return table_;
+    Table table;
+    for (uint32_t i = 0; i < set_->files.size(); ++i) {
+      if (context != nullptr) context->check_stop();
+      try {
+        table.add_file(set_->files[i], i);
+      } catch (...) {
+        rethrow_for_parquet(set_->files[i]);
+      }
+    }
+    for (size_t i = 0; i < table.types.size(); ++i) {
+      table.schema.push_back({table.names.all()[i], column_type_of(*table.types[i])});
+    }
+    if (table.footer_bytes >= 4 * kMiB) trim_heap();
+    table_ = std::move(table);
+    loaded_ = true;
+    return table_;
+  }
+
+  size_t column_bytes(ColumnRequest request) const {
+    const ColumnCost& cost = table().costs.at(request.index);
+    return cost.decoding + conversion_bytes(*table().types[request.index], request.reading,
+                                            cost.rows, cost.text_bytes);
+  }
+
+  // Pieces are read in order, so one whole footer at a time is enough for all threads.
+  std::shared_ptr<parquet::FileMetaData> footer_of(const GroupPlace& place) const {
+    const std::scoped_lock lock(footer_mutex_);
+    if (!footer_ || footer_file_ != place.file) {
+      footer_.reset();
+      footer_ = read_footer(set_->files[place.file]);
+      footer_file_ = place.file;
+    }
+    try {
+      return footer_->Subset({place.group});
+    } catch (...) {
+      rethrow_for_parquet(set_->files[place.file]);
+    }
+  }
+
+  std::shared_ptr<const FileSet> set_;
+  std::mutex load_mutex_;
+  std::atomic<bool> loaded_ = false;
+  Table table_;
+
+  mutable std::mutex footer_mutex_;
+  mutable std::shared_ptr<parquet::FileMetaData> footer_;
+  mutable uint32_t footer_file_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Source> make_parquet_source(std::shared_ptr<const FileSet> files) {
+  return std::make_shared<ParquetSource>(std::move(files));
+}
+
+}  // namespace headrace
