@@ -28,11 +28,11 @@ constexpr Rule one_of(std::string_view choices) { return {.choices = choices}; }
 
 template <class Options, class T>
 struct Field {
-  constexpr Field(std::string_view name, T Options::*member, Rule rule, std::string_view help)
+  constexpr Field(std::string_view name, T Options::* member, Rule rule, std::string_view help)
       : name(name), member(member), rule(rule), help(help) {}
 
   std::string_view name;
-  T Options::*member;
+  T Options::* member;
   Rule rule;
   std::string_view help;
 };

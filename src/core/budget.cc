@@ -17,8 +17,10 @@ Reservation& Reservation::operator=(Reservation&& other) noexcept {
   return *this;
 }
 
-Reservation::~Reservation() {
-  if (budget_ != nullptr) budget_->used_ -= bytes_;
+Reservation::~Reservation() { shrink_to(0); }
+
+void Reservation::shrink_to(size_t bytes) {
+  if (bytes < bytes_) budget_->used_ -= std::exchange(bytes_, bytes) - bytes;
 }
 
 size_t Budget::available() const { return limit_ - std::min(limit_, used_.load()); }

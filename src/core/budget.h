@@ -26,6 +26,7 @@ class Reservation {
   ~Reservation();
 
   size_t bytes() const { return bytes_; }
+  void shrink_to(size_t bytes);
 
  private:
   friend class Budget;

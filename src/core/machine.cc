@@ -49,8 +49,8 @@ std::vector<std::string> cgroup_folders(const std::string& controller) {
 
 int usable_cores() {
   cpu_set_t set;
-  uint64_t cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
-                                                               : sysconf(_SC_NPROCESSORS_ONLN);
+  uint64_t cores =
+      sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : sysconf(_SC_NPROCESSORS_ONLN);
   for (const std::string& folder : cgroup_folders("cpu")) {
     uint64_t quota = 0;
     uint64_t period = 0;

@@ -10,8 +10,8 @@ namespace headrace::detail {
 namespace {
 
 std::string range_in_words(const Rule& rule, bool show_high) {
-  const std::string low = fmt::format(fmt::runtime(rule.excludes_low ? "above {}" : "at least {}"),
-                                      rule.low);
+  const std::string low =
+      fmt::format(fmt::runtime(rule.excludes_low ? "above {}" : "at least {}"), rule.low);
   if (!show_high) return low;
   return fmt::format("{} and {} {}", low, rule.excludes_high ? "below" : "at most", rule.high);
 }
@@ -31,10 +31,9 @@ std::string_view wanted_type(const std::string& type, const Json& value) {
 
 void check_value(const Json& field, const Json& value) {
   const std::string name = field["name"];
-  const std::string shown =
-      value.is_string()         ? quote(value.get<std::string>())
-      : value.is_number_float() ? fmt::format("{}", value.get<double>())
-                                : printable(to_text(value));
+  const std::string shown = value.is_string()         ? quote(value.get<std::string>())
+                            : value.is_number_float() ? fmt::format("{}", value.get<double>())
+                                                      : printable(to_text(value));
   if (const auto wanted = wanted_type(field["type"], value); !wanted.empty()) {
     fail<OptionError>("{} is {}, but must be {}.", name, shown, wanted);
   }

@@ -109,8 +109,8 @@ std::string Progress::status(bool finished) const {
                              : fmt::format("{}%", 100 * a.done / a.total);
     text += fmt::format(", {} {}/s", abbreviate(rate), a.unit);
     if (rate > 0) {
-      text += fmt::format(", {} left",
-                          format_duration(static_cast<double>(a.total - a.done) / rate));
+      text +=
+          fmt::format(", {} left", format_duration(static_cast<double>(a.total - a.done) / rate));
     }
   }
   return a.note.empty() ? text : fmt::format("{}, {}", text, a.note);

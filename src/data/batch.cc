@@ -39,6 +39,11 @@ void blank_missing(const uint8_t* validity, size_t first_bit, size_t size, doubl
 }  // namespace
 
 size_t Batch::rows() const { return data->num_rows(); }
+Batch Batch::slice(size_t first, size_t count) const {
+  return {data->Slice(static_cast<int64_t>(first), static_cast<int64_t>(count)), first_row + first,
+          piece, first_column};
+}
+
 size_t Batch::columns() const { return data->num_columns(); }
 
 void Batch::numbers(size_t column, std::span<double> out) const {

@@ -57,6 +57,8 @@ struct Batch {
 
   size_t rows() const;
   size_t columns() const;
+  /// Rows `[first, first + count)` of this batch, without a copy.
+  Batch slice(size_t first, size_t count) const;
 
   /// Fills `out[0, rows())`. A missing value is NaN, and -0 is 0. `column` counts within the batch.
   void numbers(size_t column, std::span<double> out) const;

@@ -43,6 +43,25 @@ Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
   if (!scratch_.empty()) scratch_file();  // Refuses a bad folder now, not hours into the job.
 }
 
+std::unique_ptr<BlockStore> Context::make_store(uint64_t size) {
+  return std::make_unique<BlockStore>(budget_, size, [this] { return scratch_file(); });
+}
+
+void Context::share_memory(size_t bytes, std::span<BlockStore* const> stores) const {
+  // Those that shrink go first, to make room for those that grow.
+  for (const bool grow : {false, true}) {
+    size_t left = bytes;
+    for (BlockStore* store : stores) {
+      if (store == nullptr) continue;
+      const size_t share = std::min<uint64_t>(left, store->size());
+      left -= share;
+      if (grow || share < store->bytes_in_memory()) {
+        store->keep_in_memory(share, [this] { check_stop(); });
+      }
+    }
+  }
+}
+
 void Context::check_stop() const {
   if (stop_ != nullptr && *stop_) throw Interrupted("Interrupted.");
 }

@@ -3,13 +3,16 @@
 
 #include <atomic>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "comm/communicator.h"
 #include "core/budget.h"
+#include "core/math.h"
 #include "core/progress.h"
 #include "core/thread_pool.h"
 #include "headrace/resources.h"
+#include "storage/block_store.h"
 #include "storage/file_system.h"
 
 namespace headrace {
@@ -31,6 +34,11 @@ class Context {
   /// Vanishes when it is dropped, or if the process is killed.
   std::shared_ptr<File> scratch_file() { return files_->create_scratch(scratch_); }
 
+  /// `size` zeros that spill to scratch, once `keep_in_memory` has said how many.
+  std::unique_ptr<BlockStore> make_store(uint64_t size);
+  /// Divides `bytes` of memory among the stores that are not null: the first get theirs first.
+  void share_memory(size_t bytes, std::span<BlockStore* const> stores) const;
+
   /// Throws Interrupted if the caller has asked to stop. Call it every 100 ms of work or sooner.
   void check_stop() const;
 
@@ -48,6 +56,7 @@ class Context {
   std::shared_ptr<Communicator> comm_;
   std::string scratch_;
   const std::atomic<bool>* stop_;
+  DefaultFloatMode float_mode_;  // For the calling thread; the pool sees to its own.
   ThreadPool pool_;
   Budget budget_;
   Progress progress_;

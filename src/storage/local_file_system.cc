@@ -56,7 +56,7 @@ class LocalFile final : public File {
   const std::string& name() const override { return name_; }
 
   uint64_t size() const override {
-    struct stat status {};
+    struct stat status{};
     if (fstat(descriptor_, &status) != 0) fail_to("examine", name_);
     return status.st_size;
   }
@@ -105,12 +105,13 @@ class LocalFile final : public File {
   void allocate(uint64_t size) override {
     const uint64_t before = this->size();
     if (size <= before) return;
-    struct statfs disk {};
+    struct statfs disk{};
     const bool known = fstatfs(descriptor_, &disk) == 0 && disk.f_blocks > 0;
     if (const uint64_t free = disk.f_bavail * disk.f_bsize; known && free < size - before) {
-      fail<ResourceError>("{} needs {} of disk, but only {} is free. Free some space, or use a "
-                          "folder on another disk.",
-                          quote(name_), format_bytes(size - before), format_bytes(free));
+      fail<ResourceError>(
+          "{} needs {} of disk, but only {} is free. Free some space, or use a "
+          "folder on another disk.",
+          quote(name_), format_bytes(size - before), format_bytes(free));
     }
     const auto length = static_cast<off_t>(size);
     if (retry([&] { return fallocate(descriptor_, 0, 0, length); }) == 0) return;
@@ -131,7 +132,7 @@ class LocalFile final : public File {
 };
 
 bool is_in_memory(const std::string& folder) {
-  struct statfs disk {};
+  struct statfs disk{};
   return statfs(folder.c_str(), &disk) == 0 &&
          (disk.f_type == TMPFS_MAGIC || disk.f_type == RAMFS_MAGIC);
 }
@@ -143,14 +144,15 @@ std::string default_scratch_folder() {
       return folder;
     }
   }
-  fail<ResourceError>("None of TMPDIR, /var/tmp, /tmp and the home folder can be written and is on "
-                      "a real disk. Set scratch to a folder that is.");
+  fail<ResourceError>(
+      "None of TMPDIR, /var/tmp, /tmp and the home folder can be written and is on "
+      "a real disk. Set scratch to a folder that is.");
 }
 
 class LocalFileSystem final : public FileSystem {
  public:
   FileInfo info(const std::string& path) override {
-    struct stat status {};
+    struct stat status{};
     if (stat(path.c_str(), &status) != 0) {
       if (errno == ENOENT || errno == ENOTDIR) return {};
       fail_to("examine", path);
@@ -190,9 +192,10 @@ class LocalFileSystem final : public FileSystem {
     const std::string folder = chosen.empty() ? default_scratch_folder() : chosen;
     make_folder(folder);
     if (is_in_memory(folder)) {
-      fail<ResourceError>("Scratch folder {} is held in memory (tmpfs), so using it would save "
-                          "none. Set scratch to a folder on a real disk.",
-                          quote(folder));
+      fail<ResourceError>(
+          "Scratch folder {} is held in memory (tmpfs), so using it would save "
+          "none. Set scratch to a folder on a real disk.",
+          quote(folder));
     }
     int descriptor = ::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (descriptor < 0) {

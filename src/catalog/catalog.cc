@@ -1,0 +1,174 @@
+#include "catalog/catalog.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/options.h"
+#include "core/text.h"
+#include "forest/booster.h"
+#include "forest/forest.h"
+#include "forest/training_cache.h"
+#include "headrace/gradient_boosted_trees.h"
+
+namespace headrace {
+namespace {
+
+struct Entry {
+  std::string_view name;
+  std::string_view class_name;
+  std::string_view help;
+  Json (*describe)();
+  std::unique_ptr<Learner> (*make)(const Json& options);
+  std::shared_ptr<const Predictor> (*load)(ModelInfo info, const Snapshot& snapshot);
+};
+
+template <class L, class Options>
+std::unique_ptr<Learner> make(const Json& options) {
+  return std::make_unique<L>(options_from_json<Options>(options));
+}
+
+constexpr Entry kLearners[] = {
+    {kGbtName, "GradientBoostedTrees", "Gradient boosted trees, for classification and regression.",
+     describe_options<GradientBoostedTreesOptions>,
+     make<GradientBoostedTrees, GradientBoostedTreesOptions>, Forest::load},
+};
+
+const Entry* find_learner(std::string_view name) {
+  const auto* found = std::ranges::find(kLearners, name, &Entry::name);
+  return found == std::end(kLearners) ? nullptr : found;
+}
+
+Snapshot open_intact(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
+                     const Resources& resources) {
+  std::vector<std::string> damage;
+  const auto snapshot = Snapshot::open(
+      files, folder, kind, {[&](const std::string& found) { damage.push_back(found); }});
+  if (!snapshot && !damage.empty()) {
+    fail<SnapshotError>("{} Restore the {} from a copy, or train it again.", damage[0], kind.name);
+  }
+  if (!snapshot && files.info(folder).kind == FileInfo::Kind::kMissing) {
+    fail<IoError>("There is no {} at {}: no such folder.", kind.name, quote(folder));
+  }
+  if (!snapshot) {
+    fail<SnapshotError>("{} holds no {}. Name a folder that training wrote.", quote(folder),
+                        kind.name);
+  }
+  for (const std::string& found : damage) {
+    Progress(resources.quiet, resources.on_message)
+        .warn(fmt::format("{} Using the {} before it.", found, kind.name));
+  }
+  return *snapshot;
+}
+
+// Beside the model and not in it, whether it is named as "model/" or ".".
+std::string default_checkpoint(const std::string& output) {
+  auto path = std::filesystem::path(output).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  if (path.filename() == "." || path.filename() == "..")
+    path = std::filesystem::weakly_canonical(path);
+  return path.string() + ".checkpoint";
+}
+
+// A model's folder must hold nothing else, or saving it would fail after all the training.
+void refuse_inside(const std::string& output, std::string_view option, const std::string& folder) {
+  if (folder.empty()) return;
+  const auto normal = [](const std::string& path) {
+    return (std::filesystem::absolute(path) / "").lexically_normal().string();
+  };
+  if (normal(folder).starts_with(normal(output)) ||
+      (option == "checkpoint" && normal(output).starts_with(normal(folder)))) {
+    fail<OptionError>("{} is {}, which overlaps output {}. Name a folder beside it.", option,
+                      quote(folder), quote(output));
+  }
+}
+
+void remove_checkpoint(FileSystem& files, const std::string& folder) {
+  SoloCommunicator alone;
+  SnapshotWriter writer(files, alone, folder, kCheckpointKind);
+  remove_training_cache(files, join_path(folder, kCheckpointKind.guest));
+  writer.destroy();
+}
+
+}  // namespace
+
+Json describe_catalog() {
+  Json learners = Json::array();
+  for (const Entry& entry : kLearners) {
+    learners.push_back({{"name", entry.name},
+                        {"class_name", entry.class_name},
+                        {"help", entry.help},
+                        {"options", entry.describe()}});
+  }
+  return {{"learners", learners},
+          {"resources", describe_options<Resources>()},
+          {"train_resources", describe_options<TrainResources>()},
+          {"evaluate", describe_options<EvaluateOptions>()}};
+}
+
+std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options) {
+  if (const Entry* entry = find_learner(name)) return entry->make(options);
+  std::vector<std::string> names;
+  for (const Entry& entry : kLearners) names.emplace_back(entry.name);
+  fail<OptionError>("learner is {}, but must be one of {}.{}", quote(name), quote_list(names),
+                    suggest(name, names));
+}
+
+Model Model::load(const std::string& path) {
+  std::string folder = path;
+  const auto files = file_system_for(folder);
+  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
+  ModelInfo info = ModelInfo::load(snapshot);
+  const Entry* entry = find_learner(info.learner);
+  if (entry == nullptr) {
+    fail<SnapshotError>("{} was made by learner {}, which this Headrace does not have. Upgrade it.",
+                        quote(folder), quote(info.learner));
+  }
+  return Model(entry->load(std::move(info), snapshot));
+}
+
+Json inspect(const std::string& path, const Resources& resources) {
+  std::string folder = path;
+  const auto files = file_system_for(folder);
+  const auto kind = Snapshot::kind_at(*files, folder);
+  if (kind == kCheckpointKind.name) {
+    const Snapshot snapshot = open_intact(*files, folder, kCheckpointKind, resources);
+    Json described = {{"kind", kCheckpointKind.name}, {"format_version", snapshot.version()}};
+    described.update(Checkpoint::describe(snapshot));
+    return described;
+  }
+  if (kind) return Json::parse(Model::load(path).describe());
+  const Dataset data(path);
+  Json columns = Json::array();
+  for (const Column& column : data.schema(resources)) {
+    columns.push_back({{"name", column.name}, {"type", to_string(column.type)}});
+  }
+  return {{"kind", "data"}, {"rows", data.num_rows(resources)}, {"columns", columns}};
+}
+
+Model train_and_save(const Learner& learner, const Dataset& data, const Dataset* validation_data,
+                     const std::string& output, TrainResources resources) {
+  std::string folder = output;
+  const auto files = file_system_for(folder);
+  const bool own_checkpoint = resources.checkpoint.empty();
+  if (own_checkpoint) resources.checkpoint = default_checkpoint(folder);
+  refuse_inside(folder, "checkpoint", resources.checkpoint);
+  refuse_inside(folder, "cache", resources.cache);
+  refuse_inside(folder, "scratch", resources.scratch);
+  {
+    SoloCommunicator alone;
+    const SnapshotWriter trial(*files, alone, folder, kModelKind);
+  }
+  Model model = validation_data != nullptr ? learner.train(data, *validation_data, resources)
+                                           : learner.train(data, resources);
+  model.save(folder);
+  Progress progress(resources.quiet, resources.on_message);
+  progress.info(fmt::format("Saved the model in {}.", quote(folder)));
+  try {
+    if (own_checkpoint) remove_checkpoint(*files, resources.checkpoint);
+  } catch (const Error& error) {
+    progress.warn(fmt::format("The checkpoint was not removed. {}", error.what()));
+  }
+  return model;
+}
+
+}  // namespace headrace

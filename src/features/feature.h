@@ -1,0 +1,65 @@
+// How a column's values become one byte each.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/bytes.h"
+#include "data/batch.h"
+#include "features/survey.h"
+
+namespace headrace {
+
+constexpr size_t kMaxBins = 256;
+constexpr uint8_t kMissingBin = 0;
+/// Of a categorical feature: the values that are too rare for a bin of their own, or unseen.
+constexpr uint8_t kRareBin = 1;
+constexpr size_t kMaxEdges = kMaxBins - 2;
+constexpr size_t kMaxCategories = kMaxBins - 2;
+
+enum class Role : uint8_t { kNumerical = 0, kCategorical = 1 };
+
+struct Feature {
+  std::string name;
+  Role role = Role::kNumerical;
+  /// Rising. A number is in bin 1 + (how many edges are below it).
+  std::vector<double> edges;
+  /// Category `i` is in bin 2 + i. `keys` are their hashes, which are known before their text is.
+  std::vector<std::string> categories;
+  std::vector<Key> keys;
+
+  size_t bins() const { return 2 + (role == Role::kNumerical ? edges.size() : keys.size()); }
+  Reading reading() const { return role == Role::kNumerical ? Reading::kNumber : Reading::kText; }
+};
+
+/// Edges that give bins of about equal rows. A value that is frequent, or one of at most 255, gets
+/// a bin of its own.
+std::vector<double> choose_edges(const ColumnSummary& summary);
+/// All the values if they are few, and otherwise the most frequent that the sample has twice.
+std::vector<Key> choose_categories(const ColumnSummary& summary);
+
+void write_features(ByteWriter& out, std::span<const Feature> features);
+std::vector<Feature> read_features(ByteReader& in);
+
+/// A feature, laid out for speed. Thread-safe.
+class Binner {
+ public:
+  explicit Binner(const Feature& feature);
+
+  /// Fills `bins[0, batch.rows())`. `numbers` is room to work in, as long as the batch.
+  void bin(const Batch& batch, size_t column, std::span<double> numbers, uint8_t* bins) const;
+
+  static constexpr size_t kMostBytes = 10 * 1024;
+
+ private:
+  static constexpr size_t kSlots = 1024;
+
+  std::vector<double> edges_;   // Padded with infinity to a power of two.
+  std::vector<Key> slot_keys_;  // An open hash table.
+  std::vector<uint8_t> slot_bins_;
+};
+
+}  // namespace headrace

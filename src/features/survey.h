@@ -1,0 +1,72 @@
+// One pass that learns enough about columns to cut them into bins: a sample of each, and all of
+// its distinct values if they are few.
+//
+// A row is in the sample by a hash of its number, so the summaries do not depend on threads,
+// workers or files. Sketches such as KLL and t-digest depend on the order in which they merge.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/scan.h"
+#include "runtime/context.h"
+
+namespace headrace {
+
+/// Stands for a value in eight bytes. Numbers keep their order; text is hashed.
+using Key = uint64_t;
+constexpr Key kMissingKey = 0;
+
+constexpr Key key_of(double number) {
+  const auto bits = std::bit_cast<uint64_t>(number);
+  return number != number ? kMissingKey : (bits >> 63) != 0 ? ~bits : bits | uint64_t{1} << 63;
+}
+constexpr double number_of(Key key) {
+  return std::bit_cast<double>((key >> 63) != 0 ? key ^ uint64_t{1} << 63 : ~key);
+}
+Key key_of(std::string_view text, uint64_t seed = 0);
+
+/// Fills `keys[0, batch.rows())`. `numbers` is room to work in, as long as the batch.
+void read_keys(const Batch& batch, size_t column, Reading reading, uint64_t seed,
+               std::span<double> numbers, std::span<Key> keys);
+
+constexpr size_t kMostDistinct = 1000;
+
+struct SurveyRequest {
+  ColumnRequest column;
+  /// Distinct values are listed up to this many, at most kMostDistinct.
+  size_t distinct_limit = 0;
+  bool keeps_text = false;
+  bool finds_largest = false;
+  uint64_t seed = 0;  ///< For the keys of text.
+};
+
+/// Missing values are left out of everything.
+struct ColumnSummary {
+  /// Sorted. About 131,072 rows, or every row of a smaller table.
+  std::span<const Key> sample;
+  /// Each key, with its text if that was asked for. Nothing if there are more than the limit.
+  std::optional<std::map<Key, std::string>> distinct;
+  /// Of all rows, if it was asked for.
+  Key largest = kMissingKey;
+};
+
+/// Memory that `survey` needs on one thread, beside the source's own.
+size_t survey_least_memory();
+
+/// Reads this rank's `pieces`, and shows `use` the summary of each column over all ranks. `use`
+/// runs on several threads. If the samples do not fit in memory together, it takes several passes.
+void survey(Context& context, Source& source, PieceRange pieces,
+            std::span<const SurveyRequest> requests,
+            const std::function<void(size_t request, const ColumnSummary&)>& use);
+
+/// How many rows `pieces` hold, and the number of the first.
+Piece rows_of(const Source& source, PieceRange pieces);
+
+}  // namespace headrace

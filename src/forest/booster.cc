@@ -1,0 +1,250 @@
+#include "forest/booster.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/machine.h"
+#include "core/text.h"
+#include "forest/forest.h"
+#include "forest/route_kernels.h"
+
+namespace headrace {
+namespace {
+
+constexpr int kScoreBits = 16;
+constexpr size_t kLeastTreeRoom = 4 * kMiB;
+// With few rows and no L2 penalty, a Newton step on a probability near 0 or 1 has no bound.
+constexpr double kLargestLogitStep = 10;
+
+size_t widest_row(size_t features, size_t outputs) {
+  return std::max(Grower::row_bytes(BinLayout(features)), Gradients::row_bytes(outputs));
+}
+
+GrowOptions grow_options(const GradientBoostedTreesOptions& options, const TrainingData& data) {
+  GrowOptions grow{.max_depth = options.max_depth,
+                   .min_examples = options.min_examples,
+                   .l1 = std::ldexp(options.l1, -data.weight_exponent),
+                   .l2 = std::ldexp(options.l2, -data.weight_exponent),
+                   .learning_rate = options.learning_rate,
+                   .colsample_bytree = options.colsample_bytree,
+                   .colsample_bynode = options.colsample_bynode,
+                   .seed = static_cast<uint64_t>(options.seed)};
+  if (data.label.is_classification()) grow.largest_step = kLargestLogitStep;
+  return grow;
+}
+
+size_t bytes_of(std::span<const Tree> trees) {
+  size_t bytes = 0;
+  for (const Tree& tree : trees)
+    bytes += Tree::memory_bytes(tree.nodes().size()) + 2 * sizeof(Tree);
+  return bytes;
+}
+
+}  // namespace
+
+size_t Booster::least_memory(size_t features, size_t outputs,
+                             const GradientBoostedTreesOptions& options) {
+  return Evaluator::memory_bytes(kScoreBits) + Tiler::least_memory(widest_row(features, outputs)) +
+         Grower::least_memory(features, options.max_depth) + Gradients::bytes_per_worker(outputs) +
+         kLeastTreeRoom;
+}
+
+Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options)
+    : context_(context),
+      data_(data),
+      training_(data.tables[0]),
+      options_(options),
+      outputs_(data.label.outputs()),
+      history_(options.metric) {
+  trim_heap();
+  Budget& budget = context.budget();
+  const size_t features = data.features.size();
+  const size_t least = least_memory(features, outputs_, options);
+  std::array read_stores = {training_.bins.store.get(), training_.targets.get(),
+                            training_.weights.get(), training_.held_out.get()};
+  size_t held = 0;
+  for (const BlockStore* store : read_stores)
+    held += store != nullptr ? store->bytes_in_memory() : 0;
+  if (held > budget.available() || budget.available() < 4 * least)
+    context.share_memory(0, read_stores);
+  budget.require(least, "train");
+
+  // Beyond the least, histograms get most, since they save whole passes. Rows get what is left.
+  const size_t spare = budget.available() - least;
+  if (!options.metric.empty())
+    evaluator_.emplace(context, data.label, std::vector{options.metric}, kScoreBits);
+  const size_t widest = widest_row(features, outputs_);
+  tiler_.emplace(context, Tiler::least_memory(widest) + spare / 8, widest);
+  tiler_->limit_workers(context.workers_within(spare / 16, Gradients::bytes_per_worker(outputs_)));
+  grower_.emplace(context, *tiler_, data.features, training_.bins, grow_options(options, data),
+                  Grower::least_memory(features, options.max_depth) + spare / 8 * 5);
+  gradients_.emplace(context, data.label, training_, data.all_rows, options.seed, options.subsample,
+                     tiler_->workers());
+  for (const LabelledRows& table : data.tables) {
+    scores_.push_back(context.make_store(outputs_ * table.rows() * sizeof(float)));
+  }
+  const bool splits_at_random = options.validation_ratio > 0 && !training_.held_out;
+  if (splits_at_random) training_.held_out = context.make_store(training_.rows());
+  make_room_for_trees(std::max(kLeastTreeRoom, std::min(spare / 32, 64 * kMiB)));
+  if (splits_at_random) hold_out_rows();
+  find_initial_scores();
+}
+
+// Rows give way as the model grows. What is written most often stays in memory longest.
+void Booster::make_room_for_trees(size_t bytes) {
+  std::vector stores = {&grower_->store(), &gradients_->store(), scores_.front().get()};
+  if (scores_.size() > 1) stores.push_back(scores_.back().get());
+  for (LabelledRows& table : data_.tables) {
+    stores.insert(stores.end(), {table.bins.store.get(), table.held_out.get(), table.targets.get(),
+                                 table.weights.get()});
+  }
+  tree_room_ = {};
+  size_t room = context_.budget().available();
+  for (const BlockStore* store : stores) room += store != nullptr ? store->bytes_in_memory() : 0;
+  context_.share_memory(room - std::min(room, bytes), stores);
+  if (room < bytes && !trees_.empty()) {
+    // Asks for what the whole run will need, so that the figure in the error does.
+    const size_t whole = tree_bytes_ / steps_done() * options_.num_trees.value_or(0);
+    context_.budget().require(std::max(bytes, whole) / 4 * 5, "hold the trees");
+  }
+  tree_room_ = context_.budget().reserve(bytes, "hold the trees");
+}
+
+void Booster::hold_out_rows() {
+  tiler_->run(training_.rows(), 1, [&](const Tile& tile) {
+    auto* flags = reinterpret_cast<uint8_t*>(tile.buffer.data());
+    hold_out_at_random(options_.seed, options_.validation_ratio.value_or(0),
+                       training_.first_row + tile.first, {flags, tile.rows});
+    training_.held_out->write(tile.first, tile.rows, flags);
+  });
+}
+
+void Booster::find_initial_scores() {
+  const Label& label = data_.label;
+  std::vector<std::vector<ExactSum>> sums(
+      tiler_->workers(), std::vector<ExactSum>(std::max<size_t>(2, label.classes.size())));
+  tiler_->run(training_.rows(), LabelledRows::scored_row_bytes(0), [&](const Tile& tile) {
+    ScoredTile open = training_.read(tile, *scores_[0], 0);
+    const ScoredRows rows = open.rows(0, tile.rows);
+    std::vector<ExactSum>& own = sums[tile.worker];
+    for (size_t row = 0; row < tile.rows; ++row) {
+      const bool held_out = open.held_out() != nullptr && open.held_out()[row] != 0;
+      const double weight = held_out ? 0 : rows.weights != nullptr ? rows.weights[row] : 1;
+      own[label.is_classification() ? static_cast<size_t>(rows.targets[row]) : 0].add(weight);
+      if (!label.is_classification()) own[1].add(weight * rows.targets[row]);
+    }
+  });
+  std::vector<double> totals;
+  for (size_t k = 0; k < sums[0].size(); ++k) {
+    ExactSum sum;
+    for (const auto& own : sums) sum.add(own[k]);
+    context_.comm().allreduce(sum.digits(), Reduction::kSum);
+    totals.push_back(sum.value());
+  }
+  if (std::ranges::count(totals, 0.0) == std::ssize(totals)) {
+    fail<DataError>("No row is left to train on: each is held out or has weight 0. {}",
+                    training_.weights ? "Check the weights." : "Lower validation_ratio.");
+  }
+  initial_ = headrace::initial_scores(label, totals);
+}
+
+void Booster::replay() {
+  for (size_t i = 0; i < scores_.size(); ++i) {
+    score_rows(context_, *tiler_, initial_, trees_, data_.tables[i].bins, *scores_[i],
+               !trees_.empty());
+  }
+  scores_are_current_ = true;
+}
+
+bool Booster::finished() const {
+  return std::cmp_greater_equal(steps_done(), options_.num_trees.value_or(0)) ||
+         history_.has_stalled(options_.early_stopping_rounds);
+}
+
+void Booster::step() {
+  if (!scores_are_current_) replay();
+  gradients_->compute(*tiler_, *scores_[0], steps_done());
+  std::vector<Tree> round;
+  size_t bytes = tree_bytes_;
+  for (size_t k = 0; k < outputs_; ++k) {
+    round.push_back(grower_->grow(gradients_->of(k), trees_.size() + k));
+    grower_->add_to_scores(round.back(), *scores_[0], k * training_.rows());
+    bytes += bytes_of({&round.back(), 1});
+    if (bytes > tree_room_.bytes()) make_room_for_trees(bytes + std::min(bytes / 4, 64 * kMiB));
+  }
+  if (evaluator_) {
+    history_.add(validate(round));
+    context_.progress().set_note(
+        fmt::format("validation {} {:.5g}", history_.metric(), history_.values().back()));
+  }
+  std::ranges::move(round, std::back_inserter(trees_));
+  tree_bytes_ = bytes;
+}
+
+double Booster::validate(std::span<const Tree> round) {
+  const LabelledRows& table = data_.tables.back();
+  BlockStore& scores = *scores_.back();
+  if (&table != &training_) {
+    tiler_->run(table.rows(), Grower::row_bytes(table.bins.layout), [&](const Tile& tile) {
+      const BinBlocks bins = table.bins.read(tile);
+      for (size_t k = 0; k < outputs_; ++k) {
+        scores.edit<float>(k * table.rows() + tile.first, tile.rows, tile.buffer, [&](float* out) {
+          add_leaf_values(round[k], bins, 0, tile.rows, nullptr, round[k].depth(), out);
+        });
+      }
+    });
+  }
+  tiler_->run(table.rows(), LabelledRows::scored_row_bytes(outputs_), [&](const Tile& tile) {
+    ScoredTile open = table.read(tile, scores, outputs_);
+    evaluator_->add(tile.worker, open.rows(0, tile.rows), open.held_out());
+  });
+  const auto values = evaluator_->finish();
+  const double value = values.at(history_.metric());
+  if (std::isnan(value)) {
+    fail<DataError>(
+        "The {} validation rows leave {} undefined: they are too few, of one class or "
+        "without weight. Hold out more rows, or set validation_ratio to 0.",
+        values.at("rows"), history_.metric());
+  }
+  return value;
+}
+
+void Booster::save(SnapshotWriter& writer) const {
+  if (context_.comm().rank() != 0) return;
+  ByteWriter history;
+  history.put(history_.values());
+  writer.append("history", history.bytes());
+  write_trees(trees_, [&](std::string_view bytes) { writer.append("trees", bytes); });
+}
+
+void Booster::restore(const Snapshot& snapshot) {
+  // In memory a tree takes up to twice its stored size, and for a moment both are there.
+  const auto file = snapshot.file("trees");
+  if (3 * file->size() > tree_room_.bytes()) make_room_for_trees(3 * file->size());
+  const std::string tree_bytes = snapshot.read("trees");
+  ByteReader in(tree_bytes, file->name());
+  auto trees = read_trees(in, data_.features.size());
+  const std::string history_bytes = snapshot.read("history");
+  const auto values =
+      ByteReader(history_bytes, snapshot.file("history")->name()).get_vector<double>();
+  in.expect(
+      trees.size() % outputs_ == 0 && values.size() == (evaluator_ ? trees.size() / outputs_ : 0),
+      "its trees do not make whole rounds");
+  trees_ = std::move(trees);
+  tree_bytes_ = bytes_of(trees_);
+  for (const double value : values) history_.add(value);
+  if (finished()) return;
+  uint64_t rows = 0;
+  for (const LabelledRows& table : data_.tables) rows += table.rows();
+  context_.progress().begin("Restoring", rows, "rows");
+  replay();
+  context_.progress().end();
+}
+
+std::vector<Tree> Booster::take_trees() {
+  if (evaluator_ && options_.early_stopping_rounds > 0)
+    trees_.resize(history_.best_steps() * outputs_);
+  return std::move(trees_);
+}
+
+}  // namespace headrace

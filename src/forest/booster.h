@@ -1,0 +1,67 @@
+// Gradient boosting as a resumable job. Its whole state is the trees and the validation history:
+// the scores are replayed from the trees, to the same bits, and every random draw is a function of
+// the round.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "forest/grower.h"
+#include "forest/training_data.h"
+#include "headrace/gradient_boosted_trees.h"
+#include "model/metrics.h"
+#include "model/validation.h"
+#include "runtime/checkpoint.h"
+
+namespace headrace {
+
+/// The learner's name in the catalog and in stored files.
+constexpr std::string_view kGbtName = "gbt";
+
+class Booster final : public Resumable {
+ public:
+  /// `num_trees` and `validation_ratio` must be set, and `metric` too if there is validation.
+  /// Takes all the memory that is available. The references must outlive this.
+  Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options);
+
+  static size_t least_memory(size_t features, size_t outputs,
+                             const GradientBoostedTreesOptions& options);
+
+  uint64_t steps_done() const override { return trees_.size() / outputs_; }
+  bool finished() const override;
+  void step() override;
+  void save(SnapshotWriter& writer) const override;
+  void restore(const Snapshot& snapshot) override;
+
+  const History& history() const { return history_; }
+  const std::vector<float>& initial_scores() const { return initial_; }
+  /// Up to the best round, if there is early stopping.
+  std::vector<Tree> take_trees();
+
+ private:
+  void make_room_for_trees(size_t bytes);
+  void hold_out_rows();
+  void find_initial_scores();
+  void replay();
+  double validate(std::span<const Tree> round);
+
+  Context& context_;
+  TrainingData& data_;
+  LabelledRows& training_;
+  const GradientBoostedTreesOptions& options_;
+  size_t outputs_;
+  std::optional<Evaluator> evaluator_;
+  std::optional<Tiler> tiler_;
+  std::optional<Grower> grower_;
+  std::optional<Gradients> gradients_;
+  std::vector<std::unique_ptr<BlockStore>> scores_;  // For each of the data's tables.
+  bool scores_are_current_ = false;
+  std::vector<float> initial_;
+  std::vector<Tree> trees_;
+  size_t tree_bytes_ = 0;
+  Reservation tree_room_;
+  History history_;
+};
+
+}  // namespace headrace

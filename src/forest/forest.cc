@@ -1,0 +1,122 @@
+#include "forest/forest.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "forest/route_kernels.h"
+
+namespace headrace {
+
+void score_rows(Context& context, Tiler& tiler, std::span<const float> initial,
+                std::span<const Tree> trees, const BinnedRows& bins, BlockStore& scores,
+                bool reports) {
+  // Enough rows to pay for bringing a tree into the cache, and few enough to stay there too.
+  constexpr size_t kRun = 1024;
+  std::vector<int> depths;
+  for (const Tree& tree : trees) depths.push_back(tree.depth());
+  tiler.run(bins.rows, bins.layout.row_bytes() + sizeof(float), [&](const Tile& tile) {
+    const BinBlocks blocks = trees.empty() ? BinBlocks() : bins.read(tile);
+    auto* out = reinterpret_cast<float*>(tile.buffer.data());
+    for (size_t output = 0; output < initial.size(); ++output) {
+      std::fill_n(out, tile.rows, initial[output]);
+      for (size_t first = 0; first < tile.rows; first += kRun) {
+        for (size_t i = output; i < trees.size(); i += initial.size()) {
+          context.check_stop();
+          add_leaf_values(trees[i], blocks, first, std::min(kRun, tile.rows - first), nullptr,
+                          depths[i], out + first);
+        }
+      }
+      scores.write(output * bins.rows + tile.first, tile.rows, out);
+    }
+    if (reports) context.progress().advance(tile.rows);
+  });
+}
+
+Forest::Forest(ModelInfo info, std::vector<Feature> features, std::vector<float> initial_scores,
+               std::vector<Tree> trees)
+    : Predictor(std::move(info)),
+      initial_scores_(std::move(initial_scores)),
+      trees_(std::move(trees)) {
+  std::vector<bool> is_used(features.size());
+  for (const Tree& tree : trees_) {
+    for (size_t i = 0; i < tree.nodes().size(); ++i) {
+      if (!tree.is_leaf(i)) is_used[tree.nodes()[i].feature] = true;
+    }
+  }
+  std::vector<uint32_t> new_index(features.size());
+  for (const bool used : {true, false}) {
+    for (size_t f = 0; f < features.size(); ++f) {
+      if (is_used[f] != used) continue;
+      new_index[f] = static_cast<uint32_t>(features_.size());
+      features_.push_back(std::move(features[f]));
+    }
+    if (used) used_ = features_.size();
+  }
+  for (Tree& tree : trees_) tree.map_features(new_index);
+}
+
+std::shared_ptr<const Predictor> Forest::load(ModelInfo info, const Snapshot& snapshot) {
+  const std::string feature_bytes = snapshot.read("features");
+  ByteReader features_in(feature_bytes, snapshot.file("features")->name());
+  auto features = read_features(features_in);
+  const std::string tree_bytes = snapshot.read("trees");
+  ByteReader in(tree_bytes, snapshot.file("trees")->name());
+  auto initial = in.get_vector<float>();
+  auto trees = read_trees(in, features.size());
+  in.expect(initial.size() == info.label.outputs() && trees.size() % initial.size() == 0 &&
+                std::ranges::all_of(initial, [](float score) { return std::isfinite(score); }),
+            "its scores do not match the label");
+  return std::make_shared<Forest>(std::move(info), std::move(features), std::move(initial),
+                                  std::move(trees));
+}
+
+void Forest::save(const AppendToPart& append) const {
+  ByteWriter features;
+  write_features(features, features_);
+  append("features", features.bytes());
+  ByteWriter initial;
+  initial.put(initial_scores_);
+  append("trees", initial.bytes());
+  write_trees(trees_, [&](std::string_view bytes) { append("trees", bytes); });
+}
+
+std::vector<std::string> Forest::feature_names() const {
+  std::vector<std::string> names;
+  for (const Feature& feature : features_) names.push_back(feature.name);
+  std::ranges::sort(names);
+  return names;
+}
+
+void Forest::describe(Json& description) const {
+  size_t leaves = 0;
+  for (const Tree& tree : trees_) leaves += tree.leaves();
+  description["num_trees"] = trees_.size() / initial_scores_.size();
+  description["num_leaves"] = leaves;
+  std::map<std::string, const Feature*> by_name;
+  for (const Feature& feature : features_) by_name[feature.name] = &feature;
+  for (const auto& [name, feature] : by_name) {
+    description["features"].push_back(
+        {{"name", name},
+         {"role", feature->role == Role::kNumerical ? "numerical" : "categorical"},
+         {"bins", feature->bins()}});
+  }
+}
+
+size_t Forest::least_memory() const {
+  return binning_least_memory(used_) + Tiler::least_memory(bytes_per_row() + sizeof(float));
+}
+
+void Forest::score(Context& context, Source& source, PieceRange pieces, BlockStore& scores) const {
+  const BinLayout layout(used_);
+  const uint64_t rows = rows_of(source, pieces).rows;
+  BinnedRows bins{layout, rows, context.make_store(rows * layout.row_bytes())};
+  const size_t available = context.budget().available();
+  bins.store->keep_in_memory(
+      (available - std::min(available, source.least_memory() + least_memory())) / 2);
+  if (used_ > 0) bin_rows(context, source, pieces, features().first(used_), bins);
+  Tiler tiler(context, context.budget().available() / 2, layout.row_bytes() + sizeof(float));
+  score_rows(context, tiler, initial_scores_, trees_, bins, scores, used_ == 0);
+}
+
+}  // namespace headrace

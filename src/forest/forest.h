@@ -1,0 +1,45 @@
+// A trained forest: features, and trees whose leaf values add up to the scores.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "forest/binned_rows.h"
+#include "forest/tree.h"
+#include "model/predictor.h"
+
+namespace headrace {
+
+/// Sets `scores`, shaped [outputs, rows], to `initial` plus the trees, where tree `i` belongs to
+/// output `i % outputs`. They are added in order, so these are the bits that training had.
+/// Advances the progress by the rows if `reports`.
+void score_rows(Context& context, Tiler& tiler, std::span<const float> initial,
+                std::span<const Tree> trees, const BinnedRows& bins, BlockStore& scores,
+                bool reports = false);
+
+class Forest final : public Predictor {
+ public:
+  Forest(ModelInfo info, std::vector<Feature> features, std::vector<float> initial_scores,
+         std::vector<Tree> trees);
+  static std::shared_ptr<const Predictor> load(ModelInfo info, const Snapshot& snapshot);
+
+  std::vector<std::string> feature_names() const override;
+  void describe(Json& description) const override;
+  void save(const AppendToPart& append) const override;
+  size_t least_memory() const override;
+  size_t bytes_per_row() const override { return BinLayout(used_).row_bytes(); }
+  void score(Context& context, Source& source, PieceRange pieces,
+             BlockStore& scores) const override;
+
+  /// Those that some tree uses come first.
+  std::span<const Feature> features() const { return features_; }
+  std::span<const Tree> trees() const { return trees_; }
+
+ private:
+  std::vector<Feature> features_;
+  size_t used_ = 0;  // Prediction reads only these.
+  std::vector<float> initial_scores_;
+  std::vector<Tree> trees_;
+};
+
+}  // namespace headrace

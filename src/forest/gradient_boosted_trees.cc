@@ -1,0 +1,96 @@
+#include "headrace/gradient_boosted_trees.h"
+
+#include "core/hash.h"
+#include "core/options.h"
+#include "core/text.h"
+#include "forest/booster.h"
+#include "forest/forest.h"
+#include "forest/training_cache.h"
+#include "model/roles.h"
+
+namespace headrace {
+namespace {
+
+constexpr int kTreesWithEarlyStopping = 1000;
+constexpr int kTreesWithout = 100;
+
+// Fills in the defaults that depend on the data.
+GradientBoostedTreesOptions resolve(GradientBoostedTreesOptions options, const TrainingData& data) {
+  const bool has_given_data = data.tables.size() > 1;
+  options.task = data.label.task();
+  options.validation_ratio = choose_validation_ratio(options, data.all_rows, has_given_data);
+  const bool validates = has_given_data || options.validation_ratio > 0;
+  options.metric = choose_metric(data.label, options.metric);
+  if (!validates) options.metric.clear();
+  const bool stops_early = validates && options.early_stopping_rounds > 0;
+  options.num_trees =
+      options.num_trees.value_or(stops_early ? kTreesWithEarlyStopping : kTreesWithout);
+  return options;
+}
+
+std::string describe_validation(const GradientBoostedTreesOptions& options) {
+  if (options.metric.empty()) return "Validation: none, so there is no early stopping";
+  const double ratio = options.validation_ratio.value_or(0);
+  if (ratio == 0) return fmt::format("Validation: {} on the given data", options.metric);
+  return fmt::format("Validation: {} on {:.3g}% of the rows, {}", options.metric, 100 * ratio,
+                     !options.validation_time.empty()    ? "the latest"
+                     : !options.validation_group.empty() ? "in whole groups"
+                                                         : "at random");
+}
+
+// What a checkpoint must have been made from.
+Json data_identity(const TrainingData& data) {
+  Json identity = {{"the number of rows", data.all_rows}};
+  for (const auto& [name, digest] : data.digests) identity[name] = to_hex(digest);
+  return identity;
+}
+
+}  // namespace
+
+GradientBoostedTrees::GradientBoostedTrees(GradientBoostedTreesOptions options)
+    : options_(std::move(options)) {
+  check_options(options_);
+  check_learner_options(options_);
+}
+
+Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
+                                const Dataset* validation_data,
+                                const TrainResources& resources) const {
+  choose_validation_ratio(options_, 0, validation_data != nullptr);  // Refuses a conflict early.
+  Json fixed_options = options_to_json(options_);
+  fixed_options.erase("num_trees");
+  Checkpoint checkpoint(context, resources, std::string(kGbtName), fixed_options);
+
+  CachePlace cache{resources.cache, !resources.cache.empty()};
+  if (cache.shared) file_system_for(cache.folder);
+  if (!cache.shared) cache.folder = checkpoint.cache_folder();
+  TrainingData binned = load_training_data(
+      context, data.source(), validation_data != nullptr ? &validation_data->source() : nullptr,
+      options_, cache,
+      [&](size_t features) { return Booster::least_memory(features, 1, options_); });
+
+  const GradientBoostedTreesOptions options = resolve(options_, binned);
+  context.progress().info(describe_validation(options));
+  Booster booster(context, binned, options);
+  const std::string unit = binned.label.outputs() > 1 ? "rounds" : "trees";
+  checkpoint.run(
+      booster,
+      {"Boosting", static_cast<uint64_t>(options.num_trees.value_or(0)), unit, "num_trees"},
+      data_identity(binned));
+
+  ModelInfo info{.learner = std::string(kGbtName),
+                 .options = std::make_shared<Json>(options_to_json(options)),
+                 .rows = binned.all_rows,
+                 .label = binned.label};
+  if (const History& history = booster.history(); !history.values().empty()) {
+    info.history[history.metric()] = history.values();
+    context.progress().info(fmt::format("Best validation {}: {:.5g}, after {} of {} {}.",
+                                        history.metric(),
+                                        history.values()[history.best_steps() - 1],
+                                        history.best_steps(), history.values().size(), unit));
+  }
+  return Model(std::make_shared<Forest>(std::move(info), std::move(binned.features),
+                                        booster.initial_scores(), booster.take_trees()));
+}
+
+}  // namespace headrace

@@ -1,0 +1,64 @@
+// Builds many nodes' histograms in one sequential pass over the rows.
+//
+// Adding each row straight to its node's histogram would miss the cache on almost every add, once
+// a level has many nodes. So each thread first copies rows into a small stage for their node, and
+// adds a whole stage at a time, while that node's cells are hot.
+#pragma once
+
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "core/budget.h"
+#include "forest/histogram_kernels.h"
+
+namespace headrace {
+
+/// Rows that `add` takes at once, at most.
+constexpr size_t kRunRows = 2048;
+
+class HistogramBuilder {
+ public:
+  HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride);
+
+  static size_t memory_bytes(int workers, size_t slots, size_t stride);
+  size_t slots() const { return slots_.size(); }
+
+  /// Slot `i` will build `histograms[i]`, whose old contents are ignored. All must stay valid
+  /// until they are finished.
+  void start(const HistogramShape& shape, std::span<int64_t* const> histograms);
+
+  /// Each worker may call this concurrently.
+  void add(int worker, size_t rows, const uint8_t* bins, const NodeId* nodes,
+           const GradientCode* codes, const uint16_t* slot_of_node, Lookahead& ahead);
+
+  /// After the last `add`. Leaves running totals. Different slots may be finished concurrently.
+  void finish(size_t slot);
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    int64_t* histogram = nullptr;
+    bool fresh = true;
+  };
+
+  // One worker's state, by slot.
+  struct Lane {
+    std::vector<Stage> stages;
+    std::vector<size_t> packed_rows;
+  };
+
+  uint64_t* packed(size_t worker, size_t slot) const;
+  void drain(size_t from_worker, size_t to_worker, size_t slot, Lookahead& ahead);
+  void flush(size_t worker, size_t slot);
+  void add_outlier(size_t slot, const uint8_t* bins, GradientCode code);
+
+  size_t stride_;
+  const HistogramShape* shape_ = nullptr;
+  std::vector<Slot> slots_;
+  std::vector<Lane> lanes_;
+  Buffer<uint8_t> staged_;
+  Buffer<uint64_t> packed_;
+};
+
+}  // namespace headrace

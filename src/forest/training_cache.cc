@@ -1,0 +1,149 @@
+#include "forest/training_cache.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/hash.h"
+#include "core/options.h"
+#include "core/text.h"
+#include "runtime/snapshot.h"
+
+namespace headrace {
+namespace {
+
+// The key holds the release, so an entry is only ever read by the code that wrote it.
+constexpr SnapshotKind kCacheKind{.name = "cache", .version = 1, .durable = false};
+
+std::string cache_key(Context& context, Source& source, Source* validation,
+                      LearnerOptions options) {
+  options.metric.clear();
+  if (options.validation_time.empty() && options.validation_group.empty()) {
+    options.validation_ratio.reset();
+  }
+  if (options.validation_group.empty()) options.seed = 0;
+  const Json key = {
+      HEADRACE_VERSION,      options_to_json(options),
+      source.fingerprint(),  validation != nullptr ? Json(validation->fingerprint()) : Json(),
+      context.comm().rank(), context.comm().size()};
+  return to_hex(hash_bytes(to_text(key)));
+}
+
+std::string encode(const TrainingData& data) {
+  ByteWriter out;
+  write_features(out, data.features);
+  write_label(out, data.label);
+  out.put(data.weight_exponent);
+  out.put(data.all_rows);
+  out.put(data.notes);
+  out.put(data.warnings);
+  out.put<uint64_t>(data.digests.size());
+  for (const auto& [name, digest] : data.digests) {
+    out.put(name);
+    out.put(digest);
+  }
+  for (const LabelledRows& table : data.tables) {
+    out.put(table.first_row);
+    out.put(table.rows());
+  }
+  return out.bytes();
+}
+
+TrainingData decode(Context& context, const Snapshot& entry,
+                    const std::function<size_t(size_t)>& needed_later) {
+  const std::string bytes = entry.read("columns");
+  ByteReader in(bytes, entry.file("columns")->name());
+  TrainingData data{.features = read_features(in), .label = read_label(in)};
+  const size_t held = TrainingData::memory_bytes(data.features.size());
+  context.budget().require(held + needed_later(data.features.size()), "train");
+  data.reservation = context.budget().reserve(held, "train");
+  data.weight_exponent = in.get<int>();
+  data.all_rows = in.get<uint64_t>();
+  data.notes = in.get_vector<std::string>();
+  data.warnings = in.get_vector<std::string>();
+  for (size_t left = in.get_count(16); left > 0; --left) {
+    const auto name = in.get<std::string>();
+    data.digests[name] = in.get<uint64_t>();
+  }
+  const BinLayout layout(data.features.size());
+  do {
+    const auto first_row = in.get<uint64_t>();
+    const auto rows = in.get<uint64_t>();
+    const auto open = [&](std::string_view part, size_t row_bytes, bool optional) {
+      const std::string name = fmt::format("{}_{}", part, data.tables.size());
+      if (optional && !entry.has(name)) return std::unique_ptr<BlockStore>();
+      in.expect(entry.file(name)->size() == rows * row_bytes, "a part has the wrong size");
+      return std::make_unique<BlockStore>(context.budget(), entry.file(name));
+    };
+    data.tables.push_back({first_row,
+                           {layout, rows, open("bins", layout.row_bytes(), false)},
+                           open("targets", sizeof(float), false),
+                           open("weights", sizeof(float), true),
+                           open("held_out", 1, true)});
+  } while (!in.at_end());
+  return data;
+}
+
+std::optional<Snapshot> find_entry(Context& context, const std::string& folder,
+                                   const std::string& key) {
+  const SnapshotHooks hooks = {[&](const std::string& damage) {
+                                 context.progress().warn(damage + " Reading the data again.");
+                               },
+                               [&] { context.check_stop(); }};
+  auto entry = Snapshot::open(context.files(), folder, kCacheKind, hooks);
+  const bool found = entry && entry->meta() == Json{{"key", key}};
+  return context.comm().any(!found) ? std::nullopt : entry;
+}
+
+}  // namespace
+
+TrainingData load_training_data(Context& context, Source& source, Source* validation,
+                                const LearnerOptions& options, const CachePlace& place,
+                                const std::function<size_t(size_t)>& needed_later) {
+  const auto read = [&](const MakeStore& make_store) {
+    return read_training_data(context, source, validation, options, make_store, needed_later);
+  };
+  const auto on_scratch = [&](const std::string&, uint64_t size) {
+    return context.make_store(size);
+  };
+  // Each rank needs an entry of its own, and only a shared cache has room for several.
+  if (place.folder.empty() || (!place.shared && context.comm().size() > 1)) return read(on_scratch);
+
+  const std::string key = cache_key(context, source, validation, options);
+  const std::string folder = place.shared ? join_path(place.folder, key) : place.folder;
+  if (const auto entry = find_entry(context, folder, key)) {
+    TrainingData data = decode(context, *entry, needed_later);
+    context.progress().info(fmt::format("Using the binned data in {}.", quote(folder)));
+    announce(context, data);
+    return data;
+  }
+
+  SoloCommunicator alone;
+  std::optional<SnapshotWriter> writer;
+  try {
+    writer.emplace(context.files(), alone, folder, kCacheKind);
+  } catch (const SnapshotError& error) {
+    context.progress().warn(fmt::format("The binned data will not be kept. {}", error.what()));
+    return read(on_scratch);
+  }
+  std::vector<BlockStore*> stores;
+  TrainingData data = read([&](const std::string& part, uint64_t size) {
+    if (stores.empty())
+      writer->clear();  // A stale entry would hold disk space that this one needs.
+    const auto file = writer->add(part);
+    file->allocate(size);
+    auto store = std::make_unique<BlockStore>(context.budget(), size, [file] { return file; });
+    stores.push_back(store.get());
+    return store;
+  });
+  const auto poll = [&] { context.check_stop(); };
+  for (BlockStore* store : stores) store->flush(poll);
+  writer->append("columns", encode(data));
+  writer->commit({{"key", key}}, poll);
+  return data;
+}
+
+void remove_training_cache(FileSystem& files, const std::string& folder) {
+  SoloCommunicator alone;
+  SnapshotWriter(files, alone, folder, kCacheKind).destroy();
+}
+
+}  // namespace headrace

@@ -1,0 +1,27 @@
+// Keeps binned rows on disk, so that a rerun does not parse its source again.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "forest/training_data.h"
+
+namespace headrace {
+
+struct CachePlace {
+  /// Empty for no cache.
+  std::string folder;
+  /// A shared cache keeps an entry for each table and set of roles. The other kind keeps the last.
+  bool shared = false;
+};
+
+/// `read_training_data`, through the cache. An entry that is stale, damaged or being written by
+/// another run costs only the time to read the source.
+TrainingData load_training_data(Context& context, Source& source, Source* validation,
+                                const LearnerOptions& options, const CachePlace& place,
+                                const std::function<size_t(size_t features)>& needed_later);
+
+/// Removes a cache that is not shared, and its folder.
+void remove_training_cache(FileSystem& files, const std::string& folder);
+
+}  // namespace headrace

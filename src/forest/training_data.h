@@ -1,0 +1,50 @@
+// From sources to binned rows: two passes, or none if a cache has them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "forest/labelled_rows.h"
+#include "headrace/learner.h"
+#include "model/label.h"
+
+namespace headrace {
+
+struct TrainingData {
+  /// Sorted by name.
+  std::vector<Feature> features;
+  Label label;
+  int weight_exponent = 0;
+  /// Over all ranks.
+  uint64_t all_rows = 0;
+  /// What the learner will see of each column, by a description such as "column 'age'". These do
+  /// not depend on files, formats or ranks.
+  std::map<std::string, uint64_t> digests;
+  /// For the user.
+  std::vector<std::string> notes;
+  std::vector<std::string> warnings;
+
+  /// The training rows, then those of the validation data if there is any.
+  std::vector<LabelledRows> tables;
+  Reservation reservation;
+
+  /// For the features' edges and categories.
+  static size_t memory_bytes(size_t features) { return features * 16 * kKiB; }
+};
+
+/// Makes the store for a named part of the data, such as "bins_0".
+using MakeStore =
+    std::function<std::unique_ptr<BlockStore>(const std::string& part, uint64_t size)>;
+
+/// `validation` may be null. Before it reads a row it refuses a budget that is too small for
+/// itself, or for `needed_later(features)`. Tells the user the roles of the columns.
+TrainingData read_training_data(Context& context, Source& source, Source* validation,
+                                const LearnerOptions& options, const MakeStore& make_store,
+                                const std::function<size_t(size_t features)>& needed_later);
+
+/// Shows the notes and the warnings.
+void announce(Context& context, const TrainingData& data);
+
+}  // namespace headrace

@@ -1,0 +1,75 @@
+// What is predicted, and how labels and weights become the floats that learners and metrics use.
+#pragma once
+
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "core/bytes.h"
+#include "data/source.h"
+#include "features/survey.h"
+
+namespace headrace {
+
+struct Label {
+  std::string name;
+  /// kBoolean, kInteger, kFloat or kText. Regression is kFloat.
+  ColumnType type = ColumnType::kFloat;
+  /// Sorted, by value if they are numbers. Empty for regression.
+  std::vector<std::string> classes;
+  /// Regression targets and scores are relative to this, so that floats keep their digits.
+  double offset = 0;
+
+  bool is_classification() const { return !classes.empty(); }
+  std::string task() const { return is_classification() ? "classification" : "regression"; }
+  /// Scores for each row: one, or one for each class if there are more than two.
+  size_t outputs() const { return classes.size() > 2 ? classes.size() : 1; }
+  Reading reading() const { return type == ColumnType::kText ? Reading::kText : Reading::kNumber; }
+  /// "Label: 'income', classification into '<=50K', '>50K'"
+  std::string describe() const;
+};
+
+/// `task` may be empty.
+SurveyRequest label_request(const Source& source, size_t column, std::string_view task);
+/// Settles the task and the classes. Throws DataError if they are ambiguous or unusable.
+Label choose_label(const Source& source, size_t column, std::string_view task,
+                   const ColumnSummary& summary);
+
+void write_label(ByteWriter& out, const Label& label);
+Label read_label(ByteReader& in);
+
+/// Gives each row its class's index, or its value less the offset. Thread-safe.
+class LabelEncoder {
+ public:
+  /// Both must outlive this.
+  LabelEncoder(const Label& label, const Source& source);
+
+  /// Throws a DataError that names the first row whose label is missing, infinite or no class.
+  /// `numbers` is room to work in, as long as the batch.
+  void encode(const Batch& batch, size_t column, std::span<double> numbers, float* targets) const;
+
+ private:
+  [[noreturn]] void refuse(uint64_t row, const std::string& value) const;
+
+  const Label& label_;
+  const Source& source_;
+  std::unordered_map<Key, float> classes_;
+};
+
+/// A column of weights. They are kept in units of 2^exponent, in which the largest is at most 1.
+struct Weights {
+  std::string name;
+  int exponent = 0;
+
+  /// Reads this rank's `pieces` of the column to find the exponent.
+  static Weights measure(Context& context, Source& source, PieceRange pieces, size_t column);
+  /// For a summary made with `finds_largest`.
+  static Weights from(std::string name, const ColumnSummary& summary);
+
+  /// Throws a DataError that names the first row whose weight is missing, negative or infinite.
+  void encode(const Source& source, const Batch& batch, size_t column, std::span<double> numbers,
+              float* weights) const;
+};
+
+}  // namespace headrace

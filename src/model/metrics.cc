@@ -1,0 +1,138 @@
+#include "model/metrics.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <limits>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace headrace {
+namespace {
+
+constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
+constexpr double kWeightUnits = 0x1p28;  // Leaves room for 2^35 rows.
+
+// Rises with the score and never saturates, with the finest steps where most scores lie.
+size_t bin_of(double score, size_t bins) {
+  const double squashed = score / (4 + std::abs(score));
+  return std::min(bins - 1, static_cast<size_t>((squashed + 1) * static_cast<double>(bins) / 2));
+}
+
+}  // namespace
+
+std::vector<std::string> metrics_for(const Label& label) {
+  if (!label.is_classification()) return {"rmse", "mae"};
+  if (label.classes.size() > 2) return {"log_loss", "accuracy"};
+  return {"log_loss", "accuracy", "auc", "pr_auc"};
+}
+
+std::string choose_metric(const Label& label, const std::string& wanted) {
+  const auto metrics = metrics_for(label);
+  if (wanted.empty()) return metrics[0];
+  if (std::ranges::find(metrics, wanted) == metrics.end()) {
+    fail<OptionError>(
+        "metric is {}, which does not suit label {} ({}). Choose one of {}.", quote(wanted),
+        quote(label.name),
+        label.is_classification() ? fmt::format("{} classes", label.classes.size()) : "regression",
+        quote_list(metrics));
+  }
+  return wanted;
+}
+
+bool is_better(std::string_view metric, double value, double than) {
+  return metric == "accuracy" || metric.ends_with("auc") ? value > than : value < than;
+}
+
+Evaluator::Evaluator(Context& context, const Label& label, std::vector<std::string> metrics,
+                     int score_bits)
+    : context_(context),
+      label_(label),
+      metrics_(std::move(metrics)),
+      wants_loss_(wants("log_loss")),
+      sums_(context.threads()) {
+  if (wants("auc") || wants("pr_auc")) {
+    score_bins_ = {context.budget(), size_t{2} << score_bits, "compute the AUC"};
+  }
+}
+
+bool Evaluator::wants(std::string_view metric) const {
+  return std::ranges::find(metrics_, metric) != metrics_.end();
+}
+
+void Evaluator::add_row(Sums& sums, const ScoredRows& rows, size_t row) {
+  const double weight = rows.weights != nullptr ? rows.weights[row] : 1;
+  if (rows.weights != nullptr) sums.weight.add(weight);
+  if (!label_.is_classification()) {
+    const double error = double{rows.scores[0][row]} - rows.targets[row];
+    sums.first.add(weight * error * error);
+    sums.second.add(weight * std::abs(error));
+    return;
+  }
+  const auto target = static_cast<size_t>(rows.targets[row]);
+  if (wants_loss_) sums.first.add(weight * log_loss(rows.scores, row, target));
+  sums.second.add(likeliest_class(rows.scores, row) == target ? weight : 0);
+  if (score_bins_.size() > 0) {
+    int64_t& cell = score_bins_[2 * bin_of(rows.scores[0][row], score_bins_.size() / 2) + target];
+    std::atomic_ref(cell).fetch_add(static_cast<int64_t>(std::ceil(weight * kWeightUnits)),
+                                    std::memory_order_relaxed);
+  }
+}
+
+void Evaluator::add(int worker, const ScoredRows& rows, const uint8_t* chosen) {
+  Sums& sums = sums_[worker];
+  double count = 0;
+  std::array<uint8_t, 256> picks{};
+  for (size_t first = 0; first < rows.rows; first += picks.size()) {
+    // Listing the rows first avoids a branch that cannot be predicted.
+    size_t picked = 0;
+    for (size_t i = 0; i < std::min(picks.size(), rows.rows - first); ++i) {
+      picks[picked] = static_cast<uint8_t>(i);
+      picked += chosen == nullptr || chosen[first + i] != 0 ? 1 : 0;
+    }
+    for (size_t i = 0; i < picked; ++i) add_row(sums, rows, first + picks[i]);
+    count += static_cast<double>(picked);
+  }
+  sums.rows.add(count);
+  if (rows.weights == nullptr) sums.weight.add(count);
+}
+
+void Evaluator::add_areas(std::map<std::string, double>& values) {
+  context_.comm().allreduce(score_bins_.span(), Reduction::kSum);
+  double positives = 0;
+  double negatives = 0;
+  double ordered_pairs = 0;
+  double precisions = 0;
+  for (size_t bin = score_bins_.size() / 2; bin-- > 0;) {
+    if (score_bins_[2 * bin] == 0 && score_bins_[2 * bin + 1] == 0) continue;
+    const auto negative = static_cast<double>(std::exchange(score_bins_[2 * bin], 0));
+    const auto positive = static_cast<double>(std::exchange(score_bins_[2 * bin + 1], 0));
+    ordered_pairs += negative * (positives + positive / 2);
+    positives += positive;
+    negatives += negative;
+    precisions += positive * positives / (positives + negatives);
+  }
+  values["auc"] = positives * negatives > 0 ? ordered_pairs / (positives * negatives) : kUndefined;
+  values["pr_auc"] = positives > 0 ? precisions / positives : kUndefined;
+}
+
+std::map<std::string, double> Evaluator::finish() {
+  const auto total = [&](ExactSum Sums::* member) {
+    ExactSum sum;
+    for (Sums& sums : sums_) sum.add(std::exchange(sums.*member, {}));
+    context_.comm().allreduce(sum.digits(), Reduction::kSum);
+    return sum.value();
+  };
+  const double weight = total(&Sums::weight);
+  const double first = total(&Sums::first) / (weight > 0 ? weight : kUndefined);
+  const double second = total(&Sums::second) / (weight > 0 ? weight : kUndefined);
+  std::map<std::string, double> values = {
+      {"log_loss", first}, {"accuracy", second}, {"rmse", std::sqrt(first)}, {"mae", second}};
+  if (score_bins_.size() > 0) add_areas(values);
+  std::erase_if(values, [&](const auto& value) { return !wants(value.first); });
+  values["rows"] = total(&Sums::rows);
+  return values;
+}
+
+}  // namespace headrace

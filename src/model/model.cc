@@ -1,0 +1,101 @@
+// A Model's accessors and its stored form. Loading is in the catalog, which knows the learners.
+#include "headrace/model.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/hash.h"
+#include "model/metrics.h"
+#include "model/predictor.h"
+
+namespace headrace {
+namespace {
+
+Json meta_of(const ModelInfo& info) {
+  return {{"learner", info.learner}, {"options", *info.options}, {"rows", info.rows}};
+}
+
+void for_each_part(const Predictor& predictor, const AppendToPart& visit) {
+  const ModelInfo& info = predictor.info();
+  ByteWriter label;
+  write_label(label, info.label);
+  visit("label", label.bytes());
+  ByteWriter history;
+  for (const auto& [metric, values] : info.history) {
+    history.put(metric);
+    history.put(values);
+  }
+  visit("history", history.bytes());
+  predictor.save(visit);
+}
+
+}  // namespace
+
+ModelInfo ModelInfo::load(const Snapshot& snapshot) {
+  const std::string label_bytes = snapshot.read("label");
+  ByteReader label(label_bytes, snapshot.file("label")->name());
+  const Json& meta = snapshot.meta();
+  label.expect(meta.is_object() && meta.value("learner", Json()).is_string() &&
+                   meta.value("options", Json()).is_object() &&
+                   meta.value("rows", Json()).is_number_unsigned(),
+               "its manifest does not describe a model");
+  ModelInfo info{.learner = meta["learner"],
+                 .options = std::make_shared<Json>(meta["options"]),
+                 .rows = meta["rows"],
+                 .label = read_label(label)};
+  const std::string history_bytes = snapshot.read("history");
+  for (ByteReader in(history_bytes, snapshot.file("history")->name()); !in.at_end();) {
+    const auto metric = in.get<std::string>();
+    info.history[metric] = in.get_vector<double>();
+    in.expect(!info.history[metric].empty(), "a metric has no values");
+  }
+  return info;
+}
+
+void save_model(const Predictor& predictor, FileSystem& files, const std::string& folder) {
+  SoloCommunicator alone;
+  SnapshotWriter writer(files, alone, folder, kModelKind);
+  for_each_part(predictor, [&](const std::string& name, std::string_view bytes) {
+    writer.append(name, bytes);
+  });
+  writer.commit(meta_of(predictor.info()));
+}
+
+void Model::save(const std::string& path) const {
+  std::string folder = path;
+  const auto files = file_system_for(folder);
+  save_model(*predictor_, *files, folder);
+}
+
+std::string Model::task() const { return predictor_->info().label.task(); }
+const std::string& Model::label() const { return predictor_->info().label.name; }
+std::vector<std::string> Model::features() const { return predictor_->feature_names(); }
+const std::vector<std::string>& Model::classes() const { return predictor_->info().label.classes; }
+
+const std::map<std::string, std::vector<double>>& Model::history() const {
+  return predictor_->info().history;
+}
+
+std::string Model::describe() const {
+  const ModelInfo& info = predictor_->info();
+  Json description = {{"kind", kModelKind.name}, {"format_version", kModelKind.version},
+                      {"learner", info.learner}, {"task", task()},
+                      {"label", label()},        {"label_type", to_string(info.label.type)},
+                      {"classes", classes()},    {"rows", info.rows},
+                      {"metric", nullptr},       {"best_value", nullptr}};
+  for (const auto& [metric, values] : info.history) {
+    description["metric"] = metric;
+    description["best_value"] = std::ranges::min(
+        values, [&name = metric](double a, double b) { return is_better(name, a, b); });
+  }
+  predictor_->describe(description);
+  description["options"] = *info.options;
+  Hasher fingerprint;
+  for_each_part(*predictor_, [&](const std::string&, std::string_view bytes) {
+    fingerprint.add(std::as_bytes(std::span(bytes)));
+  });
+  description["fingerprint"] = to_hex(fingerprint.digest());
+  return to_text(description);
+}
+
+}  // namespace headrace

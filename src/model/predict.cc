@@ -1,0 +1,245 @@
+// Prediction and evaluation for any Predictor. Rows are scored a window of pieces at a time, which
+// keeps all threads busy and the output in order.
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "data/writer.h"
+#include "headrace/model.h"
+#include "model/metrics.h"
+#include "model/predictor.h"
+
+namespace headrace {
+namespace {
+
+constexpr int kScoreBits = 20;
+
+// The scores of a window's rows.
+struct Window {
+  PieceRange pieces;
+  Piece rows;
+  const BlockStore& store;
+  size_t outputs;
+
+  // Calls `use(scores, done, count)` over rows `[first_row, first_row + rows)` of the table, in
+  // runs short enough for `bytes_per_thread`.
+  template <class Use>
+  void for_each_run(uint64_t first_row, size_t count, Use use) const {
+    std::vector<std::shared_ptr<const float>> blocks(outputs);
+    std::vector<const float*> scores(outputs);
+    for (size_t done = 0; done < count; done += run_rows(outputs)) {
+      const size_t run = std::min(run_rows(outputs), count - done);
+      for (size_t k = 0; k < outputs; ++k) {
+        blocks[k] = store.read<float>(k * rows.rows + first_row - rows.first_row + done, run);
+        scores[k] = blocks[k].get();
+      }
+      use(std::span<const float* const>(scores), done, run);
+    }
+  }
+
+  static size_t run_rows(size_t outputs) { return std::max<size_t>(256, kMaxBatchRows / outputs); }
+  static size_t bytes_per_thread(size_t outputs) {
+    return outputs * (run_rows(outputs) * sizeof(float) + 8 * kKiB);
+  }
+};
+
+// Refuses absent columns and too small a budget before any row is read.
+void prepare(Context& context, const Predictor& predictor, Source& source, size_t other_bytes) {
+  for (const std::string& name : predictor.feature_names()) source.index_of(name, "feature");
+  context.budget().require(source.least_memory() + predictor.least_memory() + other_bytes +
+                               Window::bytes_per_thread(predictor.info().label.outputs()),
+                           "predict");
+  source.prepare(context);
+}
+
+void for_each_window(Context& context, const Predictor& predictor, Source& source,
+                     uint64_t progress_per_row, const std::function<void(const Window&)>& use) {
+  const size_t outputs = predictor.info().label.outputs();
+  const size_t available = context.budget().available();
+  const size_t needed = source.least_memory() + predictor.least_memory();
+  const size_t room = (available - std::min(available, needed)) / 3;
+  const uint64_t most_rows = std::min(room, context.threads() * (16 * kMiB)) /
+                             (predictor.bytes_per_row() + outputs * sizeof(float));
+  const auto& pieces = source.pieces();
+  context.progress().begin("Predicting", progress_per_row * source.num_rows(), "rows");
+  for (PieceRange range; range.end < pieces.size(); range.begin = range.end) {
+    ++range.end;
+    while (range.end < pieces.size() &&
+           rows_of(source, {range.begin, range.end + 1}).rows <= most_rows) {
+      ++range.end;
+    }
+    const Piece rows = rows_of(source, range);
+    const auto store = context.make_store(rows.rows * outputs * sizeof(float));
+    store->keep_in_memory(room);
+    predictor.score(context, source, range, *store);
+    use({range, rows, *store, outputs});
+  }
+  context.progress().end();
+}
+
+size_t width_of(const Label& label) { return std::max<size_t>(1, label.classes.size()); }
+
+void convert(const Label& label, std::span<const float* const> scores, size_t rows, double* values,
+             int32_t* likeliest) {
+  for (size_t row = 0; row < rows; ++row) {
+    predict_row(label, scores, row, values + row * width_of(label));
+    if (label.is_classification()) {
+      likeliest[row] = static_cast<int32_t>(likeliest_class(scores, row));
+    }
+  }
+}
+
+std::vector<OutputColumn> output_columns(const Label& label) {
+  std::vector<OutputColumn> columns = {{"prediction", label.classes, label.type}};
+  for (const std::string& name : label.classes) columns.push_back({"probability_" + name});
+  return columns;
+}
+
+std::vector<ColumnRequest> kept_columns(Source& source, const std::vector<std::string>& keep,
+                                        const std::vector<OutputColumn>& computed) {
+  std::vector<ColumnRequest> columns;
+  for (const std::string& name : keep) {
+    if (std::ranges::count(keep, name) + std::ranges::count(computed, name, &OutputColumn::name) >
+        1) {
+      fail<OptionError>("keep would give the output two columns named {}. Drop or rename one.",
+                        quote(name));
+    }
+    columns.push_back({source.index_of(name, "keep"), Reading::kNative});
+  }
+  return columns;
+}
+
+// Turns scores into rows of a TableWriter.
+class PredictionWriter {
+ public:
+  PredictionWriter(Context& context, const Label& label, TableWriter& writer)
+      : context_(context),
+        label_(label),
+        writer_(writer),
+        values_(context.budget(), Window::run_rows(label.outputs()) * width_of(label), "predict"),
+        likeliest_(context.budget(), Window::run_rows(label.outputs()), "predict") {
+    if (label.is_classification()) columns_.push_back({.indexes = likeliest_.data()});
+    for (size_t k = 0; k < width_of(label); ++k) columns_.push_back({&values_[k], width_of(label)});
+  }
+
+  static size_t memory_bytes(const Label& label) {
+    return Window::run_rows(label.outputs()) * (width_of(label) + 1) * sizeof(double);
+  }
+
+  void write(const Window& window, Piece rows, const Batch* kept) {
+    window.for_each_run(rows.first_row, rows.rows, [&](auto scores, size_t done, size_t count) {
+      context_.check_stop();
+      convert(label_, scores, count, values_.data(), likeliest_.data());
+      const Batch slice = kept != nullptr ? kept->slice(done, count) : Batch();
+      writer_.write(count, kept != nullptr ? &slice : nullptr, columns_);
+    });
+  }
+
+ private:
+  Context& context_;
+  const Label& label_;
+  TableWriter& writer_;
+  Buffer<double> values_;
+  Buffer<int32_t> likeliest_;
+  std::vector<OutputValues> columns_;
+};
+
+struct Answers {
+  std::array<double, kMaxBatchRows> numbers;
+  std::array<float, kMaxBatchRows> targets;
+  std::array<float, kMaxBatchRows> weights;
+};
+
+}  // namespace
+
+Predictions Model::predict(const Dataset& data, const Resources& resources) const {
+  Context context(resources);
+  Source& source = data.source();
+  const Label& label = predictor_->info().label;
+  prepare(context, *predictor_, source, 0);
+  Predictions out{.width = width_of(label)};
+  out.values.resize(source.num_rows() * out.width);
+  out.likeliest.resize(label.is_classification() ? source.num_rows() : 0);
+  for_each_window(context, *predictor_, source, 1, [&](const Window& window) {
+    const int workers = context.workers_within(context.budget().available(),
+                                               Window::bytes_per_thread(window.outputs));
+    context.parallel_for(divide_up(window.rows.rows, kMaxBatchRows), workers, [&](size_t i, int) {
+      const uint64_t first = window.rows.first_row + i * kMaxBatchRows;
+      const size_t rows = std::min<uint64_t>(kMaxBatchRows, window.rows.rows - i * kMaxBatchRows);
+      window.for_each_run(first, rows, [&](auto scores, size_t done, size_t count) {
+        convert(label, scores, count, &out.values[(first + done) * out.width],
+                out.likeliest.empty() ? nullptr : &out.likeliest[first + done]);
+      });
+    });
+  });
+  return out;
+}
+
+void Model::predict_to_file(const Dataset& data, const std::string& path,
+                            const std::vector<std::string>& keep,
+                            const Resources& resources) const {
+  TableWriter::check_path(path);
+  Context context(resources);
+  Source& source = data.source();
+  const Label& label = predictor_->info().label;
+  const auto computed = output_columns(label);
+  const auto kept = kept_columns(source, keep, computed);
+  prepare(context, *predictor_, source,
+          TableWriter::memory_bytes(kept.size() + computed.size()) +
+              PredictionWriter::memory_bytes(label));
+  const auto table = TableWriter::open(context, path, source, kept, computed);
+  PredictionWriter writer(context, label, *table);
+  for_each_window(context, *predictor_, source, 1, [&](const Window& window) {
+    if (kept.empty()) {
+      writer.write(window, window.rows, nullptr);
+      return;
+    }
+    const Reservation reading =
+        context.budget().reserve(source.reader_bytes(kept), "read the columns to keep");
+    for (size_t piece = window.pieces.begin; piece < window.pieces.end; ++piece) {
+      const auto reader = source.read(piece, kept);
+      while (const auto batch = reader->next()) {
+        writer.write(window, {batch->first_row, batch->rows()}, &*batch);
+      }
+    }
+  });
+  table->finish();
+}
+
+std::map<std::string, double> Model::evaluate(const Dataset& data, const EvaluateOptions& options,
+                                              const Resources& resources) const {
+  Context context(resources);
+  Source& source = data.source();
+  const Label& label = predictor_->info().label;
+  std::vector<ColumnRequest> columns = {{source.index_of(label.name, "label"), label.reading()}};
+  const bool weighted = !options.weights.empty();
+  if (weighted) columns.push_back({source.index_of(options.weights, "weights"), Reading::kNumber});
+  prepare(context, *predictor_, source, Evaluator::memory_bytes(kScoreBits) + sizeof(Answers));
+  if (source.num_rows() == 0) {
+    fail<DataError>("There are no rows in {}, so there is nothing to evaluate.",
+                    source.description());
+  }
+  const Weights weights =
+      weighted ? Weights::measure(context, source, {0, source.pieces().size()}, columns[1].index)
+               : Weights();
+  const LabelEncoder encoder(label, source);
+  Evaluator evaluator(context, label, metrics_for(label), kScoreBits);
+  for_each_window(context, *predictor_, source, 2, [&](const Window& window) {
+    const Pages spaces(context.threads() * sizeof(Answers));
+    const auto visit = [&](const Batch& batch, int worker) {
+      Answers& answers = reinterpret_cast<Answers*>(spaces.data())[worker];
+      encoder.encode(batch, 0, answers.numbers, answers.targets.data());
+      if (weighted) weights.encode(source, batch, 1, answers.numbers, answers.weights.data());
+      window.for_each_run(batch.first_row, batch.rows(), [&](auto scores, size_t done, size_t n) {
+        const float* row_weights = weighted ? &answers.weights[done] : nullptr;
+        evaluator.add(worker, {n, scores, &answers.targets[done], row_weights}, nullptr);
+      });
+    };
+    scan(context, source, window.pieces, columns, columns.size(),
+         sizeof(Answers) + Window::bytes_per_thread(window.outputs), visit);
+  });
+  return evaluator.finish();
+}
+
+}  // namespace headrace

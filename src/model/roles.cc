@@ -1,0 +1,150 @@
+#include "model/roles.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace headrace {
+namespace {
+
+// For each column, whether a name or pattern picks it. A column's exact name is never a pattern.
+std::vector<bool> pick(Source& source, std::span<const std::string> patterns,
+                       std::string_view option) {
+  const auto& names = source.names();
+  std::vector<bool> picked(names.size());
+  for (const std::string& pattern : patterns) {
+    if (const auto exact = std::ranges::find(names, pattern); exact != names.end()) {
+      picked[exact - names.begin()] = true;
+      continue;
+    }
+    bool found = false;
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (matches(pattern, names[i])) picked[i] = found = true;
+    }
+    if (!found) {
+      const std::string hint = suggest(pattern, names);
+      fail<DataError>("{} names {}, but no column of {} matches it.{}", option, quote(pattern),
+                      source.description(),
+                      hint.empty() ? " The columns are " + quote_list(names) + "." : hint);
+    }
+  }
+  return picked;
+}
+
+bool is_named(std::span<const std::string> names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+}  // namespace
+
+void check_learner_options(const LearnerOptions& options) {
+  if (options.label.empty()) fail<OptionError>("label is not set. Name the column to predict.");
+  if (options.weights == options.label || is_named(options.features, options.label)) {
+    fail<OptionError>("{} is the label, so it cannot also be {}.", quote(options.label),
+                      options.weights == options.label ? "the weights" : "one of the features");
+  }
+  const bool by_time = !options.validation_time.empty();
+  const bool by_group = !options.validation_group.empty();
+  if (by_time && by_group) {
+    fail<OptionError>("validation_time and validation_group are both set. Choose one.");
+  }
+  if ((by_time || by_group) && options.validation_ratio == 0.0) {
+    fail<OptionError>("{} is set, but validation_ratio is 0, so no row is held out. Drop one.",
+                      by_time ? "validation_time" : "validation_group");
+  }
+}
+
+ColumnRoles assign_roles(Source& source, const LearnerOptions& options) {
+  ColumnRoles roles{.label = source.index_of(options.label, "label")};
+  if (!options.weights.empty()) roles.weights = source.index_of(options.weights, "weights");
+  if (!options.validation_time.empty()) {
+    roles.split = source.index_of(options.validation_time, "validation_time");
+  } else if (!options.validation_group.empty()) {
+    roles.split = source.index_of(options.validation_group, "validation_group");
+  }
+  const auto wanted = pick(source, options.features, "features");
+  const auto ignored = pick(source, options.ignore, "ignore");
+  pick(source, options.categorical, "categorical");
+  const auto& names = source.names();
+  for (size_t i = 0; i < names.size(); ++i) {
+    const bool has_role = i == roles.label || i == roles.weights || i == roles.split;
+    if (ignored[i] || (has_role && !is_named(options.features, names[i]))) continue;
+    if (options.features.empty() || wanted[i]) roles.features.push_back(i);
+  }
+  std::ranges::sort(roles.features, {}, [&](size_t i) -> const std::string& { return names[i]; });
+  return roles;
+}
+
+std::vector<Feature> name_features(Source& source, const LearnerOptions& options,
+                                   ColumnRoles& roles, std::vector<std::string>& warnings) {
+  const auto& schema = source.schema();
+  std::erase_if(roles.features, [&](size_t i) {
+    if (schema[i].type != ColumnType::kUnsupported) return false;
+    if (is_named(options.features, schema[i].name)) {
+      fail<DataError>(
+          "Column {} of {} holds lists or other nested values, which cannot be a "
+          "feature. Flatten it, or take it out of features.",
+          quote(schema[i].name), source.description());
+    }
+    warnings.push_back(fmt::format("Column {} is left out, since its type cannot be a feature.",
+                                   quote(schema[i].name)));
+    return true;
+  });
+  if (roles.features.empty()) {
+    fail<DataError>(
+        "No column of {} is left to learn from. Its columns are {}. Check features "
+        "and ignore.",
+        source.description(), quote_list(source.names()));
+  }
+  const auto categorical = pick(source, options.categorical, "categorical");
+  std::vector<Feature> features;
+  for (const size_t i : roles.features) {
+    const bool is_category = categorical[i] || schema[i].type == ColumnType::kText;
+    features.push_back({schema[i].name, is_category ? Role::kCategorical : Role::kNumerical});
+  }
+  return features;
+}
+
+bool looks_like_id(const Column& column, const ColumnSummary& summary) {
+  const auto sample = summary.sample;
+  const bool all_differ =
+      sample.size() >= 100 && std::ranges::adjacent_find(sample) == sample.end();
+  if (column.type == ColumnType::kText) return all_differ;
+  if (column.type != ColumnType::kInteger) return false;
+  const bool many = !summary.distinct || summary.distinct->size() > 20;
+  const auto named = [&](std::string_view pattern) { return matches(pattern, column.name); };
+  static constexpr std::string_view kPatterns[] = {"id", "*_id", "* id", "*.id", "*Id", "*ID"};
+  return all_differ || (many && std::ranges::any_of(kPatterns, named));
+}
+
+std::vector<std::string> describe_roles(Source& source, const ColumnRoles& roles,
+                                        std::span<const Feature> features) {
+  const auto& names = source.names();
+  std::vector<std::string> lines;
+  const auto add = [&](std::string_view role, const std::vector<std::string>& columns) {
+    if (columns.empty()) return;
+    lines.push_back(fmt::format("{} ({}): {}", role, columns.size(), quote_list(columns, 50)));
+  };
+  for (const Role role : {Role::kNumerical, Role::kCategorical}) {
+    std::vector<std::string> columns;
+    for (const Feature& feature : features) {
+      if (feature.role == role) columns.push_back(feature.name);
+    }
+    add(role == Role::kNumerical ? "Numerical" : "Categorical", columns);
+  }
+  if (roles.weights) lines.push_back("Weights: " + quote(names[*roles.weights]));
+  if (roles.split) lines.push_back("Validation split: " + quote(names[*roles.split]));
+  std::vector<bool> used(names.size());
+  for (const size_t i : roles.features) used[i] = true;
+  std::vector<std::string> ignored;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (!used[i] && i != roles.label && i != roles.weights && i != roles.split) {
+      ignored.push_back(names[i]);
+    }
+  }
+  add("Ignored", ignored);
+  return lines;
+}
+
+}  // namespace headrace

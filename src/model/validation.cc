@@ -1,0 +1,80 @@
+#include "model/validation.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "core/text.h"
+#include "model/metrics.h"
+
+namespace headrace {
+namespace {
+
+constexpr double kDefaultRatio = 0.1;
+// Below this, a tenth is too few rows to judge by and too many to spare.
+constexpr uint64_t kFewestRowsToSplit = 1000;
+
+}  // namespace
+
+double choose_validation_ratio(const LearnerOptions& options, uint64_t rows, bool has_given_data) {
+  const bool by_column = !options.validation_time.empty() || !options.validation_group.empty();
+  if (has_given_data && (by_column || options.validation_ratio)) {
+    fail<OptionError>("validation_data is given, so {} cannot be set too. Drop one.",
+                      options.validation_ratio          ? "validation_ratio"
+                      : options.validation_time.empty() ? "validation_group"
+                                                        : "validation_time");
+  }
+  if (has_given_data) return 0;
+  return options.validation_ratio.value_or(by_column || rows >= kFewestRowsToSplit ? kDefaultRatio
+                                                                                   : 0);
+}
+
+void hold_out_at_random(uint64_t seed, double ratio, uint64_t first_row,
+                        std::span<uint8_t> held_out) {
+  const uint32_t limit = random_limit(ratio);
+  std::array<uint32_t, 1024> draws{};
+  for (size_t first = 0; first < held_out.size(); first += draws.size()) {
+    const size_t rows = std::min(draws.size(), held_out.size() - first);
+    random_bits(random_key(seed, Purpose::kValidation), first_row + first, {draws.data(), rows});
+    for (size_t i = 0; i < rows; ++i) held_out[first + i] = draws[i] <= limit ? 1 : 0;
+  }
+}
+
+ColumnSplit::ColumnSplit(const LearnerOptions& options, size_t column)
+    : request_{
+          .column = {column, options.validation_time.empty() ? Reading::kText : Reading::kNumber},
+          .seed = random_key(options.seed, Purpose::kValidation)} {}
+
+void ColumnSplit::choose_cut(const Source& source, double ratio, const ColumnSummary& summary) {
+  const auto sample = summary.sample;
+  if (sample.empty() || sample.front() == sample.back()) {
+    fail<DataError>(
+        "Column {} of {} has fewer than two distinct values, so it cannot split the "
+        "rows for validation. Name another column.",
+        quote(source.schema()[request_.column.index].name), source.description());
+  }
+  // Equal values stay together, so cut at the nearer end of their run that leaves both sides rows.
+  const auto at =
+      std::min<ptrdiff_t>(std::ssize(sample) - 1,
+                          static_cast<ptrdiff_t>((1 - ratio) * static_cast<double>(sample.size())));
+  const auto [low, high] = std::ranges::equal_range(sample, sample[at]);
+  const bool high_is_nearer = high - (sample.begin() + at) < (sample.begin() + at) - low;
+  cut_ = low == sample.begin() || (high != sample.end() && high_is_nearer) ? *high : *low;
+}
+
+void ColumnSplit::hold_out(const Batch& batch, size_t column, std::span<double> numbers,
+                           std::span<Key> keys, uint8_t* held_out) const {
+  read_keys(batch, column, request_.column.reading, request_.seed, numbers, keys);
+  for (size_t row = 0, rows = batch.rows(); row < rows; ++row) {
+    held_out[row] = keys[row] >= cut_ ? 1 : 0;
+  }
+}
+
+void History::add(double value) {
+  const bool best = values_.empty() || is_better(metric_, value, values_[best_steps_ - 1]);
+  values_.push_back(value);
+  if (best) best_steps_ = values_.size();
+}
+
+}  // namespace headrace

@@ -1,0 +1,168 @@
+#include "runtime/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::string_view kWayOut =
+    "Undo the change, name another checkpoint folder, or set "
+    "discard_checkpoint to start again.";
+
+// The first few members that differ between two objects, each in the words of `describe`.
+template <class Describe>
+std::string differences(const Json& before, const Json& now, Describe describe) {
+  using Members = std::map<std::string, Json>;
+  const auto old_members = before.get<Members>();
+  auto members = now.get<Members>();
+  for (const auto& member : old_members) members.try_emplace(member.first);
+  std::string text;
+  int count = 0;
+  for (const auto& [name, value] : members) {
+    const auto found = old_members.find(name);
+    const Json old_value = found == old_members.end() ? Json() : found->second;
+    if (old_value == value || ++count > 5) continue;
+    text += (count > 1 ? ", " : "") + describe(name, old_value, value);
+  }
+  return count > 5 ? fmt::format("{}, and {} more", text, count - 5) : text;
+}
+
+std::string describe_option(const std::string& name, const Json& before, const Json& now) {
+  const auto show = [](const Json& value) {
+    return value.is_null() || value == "" ? "unset" : printable(to_text(value));
+  };
+  return fmt::format("{} was {} and is now {}", name, show(before), show(now));
+}
+
+std::string describe_data(const std::string& name, const Json& before, const Json& now) {
+  if (before.is_number() && now.is_number()) return describe_option(name, before, now);
+  return name + (before.is_null() ? " is new" : now.is_null() ? " is gone" : " has changed");
+}
+
+void check_shape(const Json& meta, const std::string& folder) {
+  if (!meta.is_object() || !meta.value("options", Json()).is_object() ||
+      !meta.value("data", Json()).is_object() || !meta.value("step", Json()).is_number_unsigned()) {
+    fail<SnapshotError>("{} is not a valid checkpoint. Set discard_checkpoint to start again.",
+                        quote(folder));
+  }
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(Context& context, const TrainResources& resources, std::string learner,
+                       Json options)
+    : context_(context),
+      folder_(resources.checkpoint),
+      interval_(resources.checkpoint_interval),
+      discard_(resources.discard_checkpoint),
+      identity_(std::make_unique<Json>(
+          Json{{"learner", std::move(learner)}, {"options", std::move(options)}})) {
+  if (folder_.empty()) return;
+  file_system_for(folder_);
+  writer_.emplace(context.files(), context.comm(), folder_, kCheckpointKind);
+  if (discard_) return;
+  bool damaged = false;
+  const auto on_damage = [&](const std::string& damage) {
+    damaged = true;
+    context.progress().warn(damage);
+  };
+  found_ = Snapshot::open(context.files(), folder_, kCheckpointKind,
+                          {on_damage, [&] { context.check_stop(); }});
+  if (damaged) {
+    context.progress().warn(found_ ? "Using an earlier checkpoint, which is intact."
+                                   : "No checkpoint is intact, so the run starts again.");
+  }
+  if (!found_) return;
+  const Json& meta = found_->meta();
+  check_shape(meta, folder_);
+  const Json& identity = *identity_;
+  const std::string changed =
+      meta.value("learner", Json()) != identity["learner"]
+          ? describe_option("learner", meta.value("learner", Json()), identity["learner"])
+          : differences(meta["options"], identity["options"], describe_option);
+  if (!changed.empty()) {
+    fail<SnapshotError>("The checkpoint in {} was made with other options: {}. {}", quote(folder_),
+                        changed, kWayOut);
+  }
+}
+
+Checkpoint::~Checkpoint() = default;
+
+std::string Checkpoint::cache_folder() const {
+  return folder_.empty() ? "" : join_path(folder_, kCheckpointKind.guest);
+}
+
+void Checkpoint::resume(Resumable& job, const StepNames& names, const Json& data) {
+  // Only now, so that a call with bad input has discarded nothing.
+  if (writer_ && discard_) writer_->clear();
+  if (!writer_ || !found_) return;
+  const Json& meta = found_->meta();
+  if (const auto changed = differences(meta["data"], data, describe_data); !changed.empty()) {
+    fail<SnapshotError>("The checkpoint in {} was made from other data: {}. {}", quote(folder_),
+                        changed, kWayOut);
+  }
+  saved_step_ = meta["step"];
+  if (saved_step_ > names.most) {
+    fail<SnapshotError>("The checkpoint in {} already has {} {}, but {} is {}. {}", quote(folder_),
+                        saved_step_, names.unit, names.option, names.most, kWayOut);
+  }
+  job.restore(*found_);
+  writer_->follow(*found_);
+  found_.reset();
+  context_.progress().info(fmt::format("Resuming from {} after {} of {} {}.", quote(folder_),
+                                       saved_step_, names.most, names.unit));
+}
+
+void Checkpoint::save(const Resumable& job, const Json& data) {
+  if (!writer_ || job.steps_done() == saved_step_) return;
+  const Stopwatch clock;
+  Json meta = {{"step", job.steps_done()}, {"finished", job.finished()}};
+  meta.update(*identity_);
+  meta["data"] = data;
+  job.save(*writer_);
+  writer_->commit(meta);
+  saved_step_ = job.steps_done();
+  ++saves_;
+  saving_seconds_ += clock.seconds();
+}
+
+void Checkpoint::run(Resumable& job, const StepNames& names, const Json& data) {
+  Progress& progress = context_.progress();
+  try {
+    resume(job, names, data);
+    progress.begin(names.activity, names.most, names.unit, job.steps_done());
+    for (Stopwatch since_save; !job.finished();) {
+      context_.check_stop();
+      job.step();
+      progress.advance(1);
+      if (context_.comm().any(since_save.seconds() >= interval_)) {
+        save(job, data);
+        since_save = {};
+      }
+    }
+  } catch (const Interrupted&) {
+    if (!writer_ || job.steps_done() == 0) throw;
+    save(job, data);
+    fail<Interrupted>("Interrupted after {} {}, which are saved in {}. Run it again to go on.",
+                      job.steps_done(), names.unit, quote(folder_));
+  }
+  progress.end();
+  save(job, data);
+  if (saves_ == 0) return;
+  progress.info(fmt::format("Wrote {} checkpoint{} in {:.3f} s ({:.1f}% of the time).", saves_,
+                            saves_ == 1 ? "" : "s", saving_seconds_,
+                            100 * saving_seconds_ / clock_.seconds()));
+}
+
+Json Checkpoint::describe(const Snapshot& snapshot) {
+  Json described = Json::object();
+  for (const char* key : {"learner", "step", "finished", "options"}) {
+    if (snapshot.meta().contains(key)) described[key] = snapshot.meta()[key];
+  }
+  return described;
+}
+
+}  // namespace headrace

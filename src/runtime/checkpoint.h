@@ -1,0 +1,78 @@
+// The one loop that makes a job resumable: step, save now and then, and restore after a crash.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/json.h"
+#include "headrace/resources.h"
+#include "runtime/context.h"
+#include "runtime/snapshot.h"
+
+namespace headrace {
+
+constexpr SnapshotKind kCheckpointKind{
+    .name = "checkpoint", .version = 1, .keeps_previous = true, .guest = "cache"};
+
+/// Work that goes in steps, such that saving and restoring between any two changes nothing.
+class Resumable {
+ public:
+  virtual ~Resumable() = default;
+
+  virtual uint64_t steps_done() const = 0;
+  virtual bool finished() const = 0;
+  /// If it throws, `save` must still give the state before the step.
+  virtual void step() = 0;
+
+  /// Adds this rank's parts.
+  virtual void save(SnapshotWriter& writer) const = 0;
+  virtual void restore(const Snapshot& snapshot) = 0;
+};
+
+/// What progress shows for the steps: "Boosting", 100, "rounds".
+struct StepNames {
+  std::string activity;
+  uint64_t most = 0;
+  std::string unit;
+  /// The option that sets `most`. It alone may change between runs, and only upwards.
+  std::string option;
+};
+
+/// Without `resources.checkpoint` it stores nothing, and `run` only steps.
+class Checkpoint {
+ public:
+  /// Locks the folder and finds its newest intact generation. Throws a SnapshotError that names
+  /// the differences if that was made by another learner or with other `options`.
+  Checkpoint(Context& context, const TrainResources& resources, std::string learner, Json options);
+  ~Checkpoint();
+
+  /// Where the job may keep what it can compute again. Empty without a checkpoint folder.
+  std::string cache_folder() const;
+
+  /// Restores `job`, and steps it to its end. `data` maps descriptions such as "column 'age'" to
+  /// digests, and must equal that of the earlier run. A stop saves before it throws Interrupted.
+  void run(Resumable& job, const StepNames& names, const Json& data);
+
+  /// {learner, step, finished, options}
+  static Json describe(const Snapshot& snapshot);
+
+ private:
+  void resume(Resumable& job, const StepNames& names, const Json& data);
+  void save(const Resumable& job, const Json& data);
+
+  Context& context_;
+  std::string folder_;
+  double interval_;
+  bool discard_;
+  std::unique_ptr<Json> identity_;
+  std::optional<SnapshotWriter> writer_;
+  std::optional<Snapshot> found_;
+  uint64_t saved_step_ = 0;
+  int saves_ = 0;
+  double saving_seconds_ = 0;
+  Stopwatch clock_;
+};
+
+}  // namespace headrace
