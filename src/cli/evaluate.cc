@@ -1,0 +1,42 @@
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "cli/command.h"
+#include "core/text.h"
+#include "headrace/model.h"
+
+namespace headrace::cli {
+namespace {
+
+void evaluate(const Arguments& arguments) {
+  const auto options = arguments.options<EvaluateOptions>();
+  const Resources resources = arguments.resources();
+  const Model model = Model::load(arguments.operands.front());
+  const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()));
+  auto metrics = model.evaluate(data, options, resources);
+  const auto rows = static_cast<uint64_t>(metrics.extract("rows").mapped());
+
+  Json json = {{"rows", rows}};
+  std::string lines = fmt::format("{:<10}{}\n", "rows", format_count(rows));
+  for (const auto& [name, value] : metrics) {
+    json[name] = value;  // NaN is written as null.
+    lines += fmt::format("{:<9} {}\n", name,
+                         std::isnan(value) ? "undefined" : fmt::format("{:.6g}", value));
+  }
+  print(arguments.options<FormatFlags>().json ? to_text(json, 2) + "\n" : lines);
+}
+
+}  // namespace
+
+Command evaluate_command() {
+  return {.name = "evaluate",
+          .summary = "Measure a model on rows that have its label.",
+          .operands = {"MODEL", "DATA..."},
+          .groups = {{"Flags", describe_options<EvaluateOptions>()},
+                     {"Flags", describe_options<FormatFlags>()},
+                     {"Resources", describe_options<Resources>()}},
+          .run = evaluate};
+}
+
+}  // namespace headrace::cli

@@ -1,0 +1,42 @@
+#include "cli/command.h"
+#include "data/writer.h"
+#include "headrace/model.h"
+
+namespace headrace::cli {
+namespace {
+
+struct PredictFlags {
+  std::string output;
+  std::vector<std::string> keep;
+
+  static constexpr auto fields() {
+    using namespace detail;
+    return std::tuple{
+        Field{"output", &PredictFlags::output, any(),
+              "A .csv or .parquet file to write. By default, CSV goes to stdout."},
+        Field{"keep", &PredictFlags::keep, any(), "Columns of DATA to copy to the output."},
+    };
+  }
+};
+
+void predict(const Arguments& arguments) {
+  const auto flags = arguments.options<PredictFlags>();
+  const Resources resources = arguments.resources();
+  TableWriter::check_path(flags.output);
+  const Model model = Model::load(arguments.operands.front());
+  const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()));
+  model.predict_to_file(data, flags.output, flags.keep, resources);
+}
+
+}  // namespace
+
+Command predict_command() {
+  return {.name = "predict",
+          .summary = "Write a prediction for each row, in the order of the rows.",
+          .operands = {"MODEL", "DATA..."},
+          .groups = {{"Flags", describe_options<PredictFlags>()},
+                     {"Resources", describe_options<Resources>()}},
+          .run = predict};
+}
+
+}  // namespace headrace::cli
