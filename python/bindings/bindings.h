@@ -1,0 +1,12 @@
+// The parts of `headrace._native`. python/headrace/_native.pyi declares their types.
+#pragma once
+
+#include "convert.h"
+
+namespace headrace::python {
+
+void bind_columns(nb::module_& module);
+void bind_dataset(nb::module_& module);
+void bind_model(nb::module_& module);
+
+}  // namespace headrace::python

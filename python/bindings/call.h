@@ -1,0 +1,22 @@
+// Calling the engine without the GIL, and without going deaf to signals.
+#pragma once
+
+#include <functional>
+
+#include "convert.h"
+#include "headrace/resources.h"
+
+namespace headrace::python {
+
+/// Runs `work` on this thread. For calls that are short or cannot be stopped.
+void without_gil(const std::function<void()>& work);
+
+/// What SIGTERM does during a call, if the program has left it to the default action.
+enum class OnTerminate : uint8_t { kEndAtOnce, kStopFirst };
+
+/// Runs `work` on a thread that is gone on return, after wiring `resources` to this one, which runs
+/// Python's signal handlers meanwhile. If a handler raises, the work is stopped and the exception
+/// is raised once it has. Messages go to a replaced `sys.stderr`, from this thread.
+void supervise(Resources& resources, OnTerminate on_terminate, const std::function<void()>& work);
+
+}  // namespace headrace::python

@@ -1,0 +1,29 @@
+// Values and errors between Python and the engine.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/json.h"
+
+namespace headrace::python {
+
+namespace nb = nanobind;
+
+/// Bytes that are not UTF-8 cross as lone surrogates, both ways, as they do in Python's own paths.
+std::string to_bytes(nb::handle text);
+nb::str to_str(std::string_view bytes);
+
+std::vector<std::string> to_bytes_list(nb::handle texts);
+nb::list to_str_list(const std::vector<std::string>& items);
+
+/// Takes None, bool, int, float, str, and lists and dicts of them.
+Json to_json(nb::handle value);
+
+/// Makes the errors of error.h arrive as the classes of the same names in `headrace._errors`.
+void translate_errors();
+
+}  // namespace headrace::python

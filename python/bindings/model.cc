@@ -1,0 +1,111 @@
+#include <nanobind/ndarray.h>
+
+#include <optional>
+
+#include "bindings.h"
+#include "call.h"
+#include "catalog/catalog.h"
+#include "core/options.h"
+
+namespace headrace::python {
+namespace {
+
+template <class O>
+O options_of(const nb::dict& keywords) {
+  return options_from_json<O>(to_json(keywords));
+}
+
+template <class T>
+nb::object to_numpy(std::vector<T> values) {
+  auto* kept = new std::vector<T>(std::move(values));
+  const nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  return nb::ndarray<nb::numpy, T>(kept->data(), {kept->size()}, owner).cast();
+}
+
+void check_learner(const char* name, const nb::dict& options) {
+  make_learner(name, to_json(options));
+}
+
+Model train(const char* name, const nb::dict& options, const Dataset& data,
+            const Dataset* validation_data, const nb::dict& keywords) {
+  const auto learner = make_learner(name, to_json(options));
+  auto resources = options_of<TrainResources>(keywords);
+  std::optional<Model> model;
+  supervise(resources, OnTerminate::kStopFirst, [&] {
+    model = validation_data != nullptr ? learner->train(data, *validation_data, resources)
+                                       : learner->train(data, resources);
+  });
+  return *model;
+}
+
+Model load(nb::handle path) {
+  const std::string folder = to_bytes(path);
+  std::optional<Model> model;
+  without_gil([&] { model = Model::load(folder); });
+  return *model;
+}
+
+void save(const Model& model, nb::handle path) {
+  const std::string folder = to_bytes(path);
+  without_gil([&] { model.save(folder); });
+}
+
+nb::tuple predict(const Model& model, const Dataset& data, const nb::dict& keywords) {
+  auto resources = options_of<Resources>(keywords);
+  Predictions made;
+  supervise(resources, OnTerminate::kEndAtOnce, [&] { made = model.predict(data, resources); });
+  return nb::make_tuple(to_numpy(std::move(made.values)), to_numpy(std::move(made.likeliest)));
+}
+
+void predict_to_file(const Model& model, const Dataset& data, nb::handle path, const nb::list& keep,
+                     const nb::dict& keywords) {
+  auto resources = options_of<Resources>(keywords);
+  const std::string file = to_bytes(path);
+  const std::vector<std::string> kept = to_bytes_list(keep);
+  supervise(resources, OnTerminate::kStopFirst,
+            [&] { model.predict_to_file(data, file, kept, resources); });
+}
+
+nb::dict evaluate(const Model& model, const Dataset& data, const nb::dict& option_keywords,
+                  const nb::dict& keywords) {
+  const auto options = options_of<EvaluateOptions>(option_keywords);
+  auto resources = options_of<Resources>(keywords);
+  std::map<std::string, double> metrics;
+  supervise(resources, OnTerminate::kEndAtOnce,
+            [&] { metrics = model.evaluate(data, options, resources); });
+  nb::dict result;
+  result["rows"] = static_cast<uint64_t>(metrics.extract("rows").mapped());
+  for (const auto& [name, value] : metrics) result[to_str(name)] = value;
+  return result;
+}
+
+nb::dict history(const Model& model) {
+  nb::dict result;
+  for (const auto& [name, values] : model.history()) {
+    nb::list steps;
+    for (const double value : values) steps.append(value);
+    result[to_str(name)] = steps;
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def_static("load", load)
+      .def("save", save)
+      .def("task", [](const Model& model) { return to_str(model.task()); })
+      .def("label", [](const Model& model) { return to_str(model.label()); })
+      .def("features", [](const Model& model) { return to_str_list(model.features()); })
+      .def("classes", [](const Model& model) { return to_str_list(model.classes()); })
+      .def("describe", [](const Model& model) { return to_str(model.describe()); })
+      .def("history", history)
+      .def("predict", predict)
+      .def("predict_to_file", predict_to_file)
+      .def("evaluate", evaluate);
+  module.def("check_learner", check_learner);
+  module.def("train", train, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,82 @@
+"""Learners: options in, models out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._dataset import Data, Dataset
+from ._errors import OptionError
+from ._keywords import LEARNERS, TRAIN_RESOURCES, convert
+from ._model import Model
+from ._options import GradientBoostedTreesOptions, TrainResources
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Learner:
+    """Base of the learners. Holds options only, so one learner can train many models at once."""
+
+    __module__ = "headrace"
+
+    def __init__(self, name: str, options: Mapping[str, object]) -> None:
+        if misplaced := options.keys() & TRAIN_RESOURCES.keys():
+            raise OptionError(f"{min(misplaced)} is a resource, not an option. Pass it to train().")
+        self._name = name
+        self._options = convert(options, LEARNERS[name])
+        _native.check_learner(name, self._options)
+
+    def train(
+        self,
+        data: Data,
+        validation_data: Data | None = None,
+        **resources: Unpack[TrainResources],
+    ) -> Model:
+        """Return a model of ``data``. The same rows and options give the same model.
+
+        Ctrl-C and SIGTERM stop the call promptly, after a last checkpoint if it has a folder.
+
+        Args:
+            data: A ``Dataset``, or anything that one can be made from.
+            validation_data: Rows for early stopping, in place of a share of ``data``.
+            **resources: What the call may use, such as ``threads``, ``memory="1GiB"`` and a
+                ``checkpoint`` folder, from which the same call goes on after a crash.
+
+        Raises:
+            DataError: If the label or another column cannot be used as asked.
+            ResourceError: If ``memory`` is too small. The message gives a figure that would do.
+            SnapshotError: If the checkpoint is in use, or belongs to other data or options.
+        """
+        if misplaced := resources.keys() & LEARNERS[self._name].keys():
+            raise OptionError(
+                f"{min(misplaced)} is an option, not a resource. "
+                f"Pass it to {type(self).__name__}()."
+            )
+        converted = convert(resources, TRAIN_RESOURCES)
+        rows = Dataset(data)._native
+        held_out = None if validation_data is None else Dataset(validation_data)._native
+        return Model(_native.train(self._name, self._options, rows, held_out, converted))
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        return f"{type(self).__name__}({options})"
+
+
+class GradientBoostedTrees(Learner):
+    """Gradient boosted trees on histograms, for classification and regression.
+
+    Raises:
+        OptionError: For an unknown option or a value out of range.
+
+    Example:
+        >>> model = GradientBoostedTrees(label="income", max_depth=8).train("adult.csv")
+    """
+
+    __module__ = "headrace"
+
+    def __init__(self, **options: Unpack[GradientBoostedTreesOptions]) -> None:
+        super().__init__("gbt", options)
+
+    __init__.__doc__ = GradientBoostedTreesOptions.__doc__

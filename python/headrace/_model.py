@@ -1,0 +1,154 @@
+"""Trained models."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._dataset import Data, Dataset
+from ._errors import OptionError
+from ._keywords import EVALUATE, RESOURCES, Path, convert, to_names, to_path
+from ._options import EvaluateKeywords, Resources
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_CLASS_PARSERS: dict[str, Callable[[str], object]] = {
+    "boolean": lambda text: text == "true",
+    "integer": int,
+    "float": float,
+    "text": str,
+}
+
+
+class Model:
+    """A trained model, from ``Learner.train`` or ``Model.load``.
+
+    It is immutable and safe to use from several threads. Columns are matched by name, so their
+    order does not matter and others are ignored.
+    """
+
+    __module__ = "headrace"
+
+    def __init__(self, native: _native.Model) -> None:
+        if not isinstance(native, _native.Model):
+            raise OptionError("A model comes from a learner's train() or from Model.load(path).")
+        self._native = native
+        label_type = self.describe()["label_type"]
+        classes = [_CLASS_PARSERS[label_type](text) for text in native.classes()]
+        self._classes: NDArray[Any] = np.array(classes, object if label_type == "text" else None)
+        if self._classes.tolist() != classes:  # NumPy rounds integers on both sides of 2**63.
+            self._classes = np.array(classes, object)
+
+    @classmethod
+    def load(cls, path: Path) -> Model:
+        """Read a folder that ``save`` or ``headrace train`` wrote.
+
+        Raises:
+            SnapshotError: If the folder holds no intact model.
+        """
+        return cls(_native.Model.load(to_path(path)))
+
+    def save(self, path: Path) -> None:
+        """Write a folder. A crash or an error leaves the model that was there, or this one."""
+        self._native.save(to_path(path))
+
+    @property
+    def task(self) -> str:
+        """``"classification"`` or ``"regression"``."""
+        return self._native.task()
+
+    @property
+    def label(self) -> str:
+        """The column that the model predicts."""
+        return self._native.label()
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that prediction needs, sorted by name."""
+        return self._native.features()
+
+    @property
+    def classes(self) -> list[Any]:
+        """The label's values, sorted and in its own type. Empty for regression."""
+        return list(self._classes.tolist())
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """The validation metric after each step of training, by name. Empty without validation."""
+        return self._native.history()
+
+    def describe(self) -> dict[str, Any]:
+        """Return what ``headrace inspect --json`` prints."""
+        return dict(json.loads(self._native.describe()))
+
+    def predict(self, data: Data, **resources: Unpack[Resources]) -> NDArray[Any]:
+        """Return each row's value, or its likeliest class in the label's own type.
+
+        Raises:
+            DataError: If ``data`` lacks one of ``features``.
+        """
+        values, likeliest = self._predict(data, resources)
+        return self._classes[likeliest] if len(self._classes) else values
+
+    def predict_proba(self, data: Data, **resources: Unpack[Resources]) -> NDArray[np.float64]:
+        """Return probabilities shaped ``(rows, len(classes))``, in the order of ``classes``.
+
+        Raises:
+            OptionError: For a regression model.
+        """
+        if not len(self._classes):
+            raise OptionError("A regression model has no probabilities. Call predict() instead.")
+        return self._predict(data, resources)[0].reshape(-1, len(self._classes))
+
+    def predict_to_file(
+        self,
+        data: Data,
+        path: Path,
+        keep: str | Iterable[str] = (),
+        **resources: Unpack[Resources],
+    ) -> None:
+        """Stream predictions to a file, which appears whole or not at all.
+
+        Args:
+            data: The rows, of any number.
+            path: A ``.csv`` or ``.parquet`` file. It gets ``prediction`` and, for each class,
+                ``probability_<class>``.
+            keep: Columns of ``data`` to copy before those.
+        """
+        self._native.predict_to_file(
+            Dataset(data)._native,
+            to_path(path),
+            to_names("keep", keep),
+            convert(resources, RESOURCES),
+        )
+
+    def evaluate(self, data: Data, **keywords: Unpack[EvaluateKeywords]) -> dict[str, float]:
+        """Measure the model on rows that have its label.
+
+        Args:
+            data: The rows.
+            **keywords: ``weights``, a column of row weights, and resources.
+
+        Returns:
+            ``rows``, and ``accuracy`` and ``log_loss`` (with two classes also ``auc`` and
+            ``pr_auc``) or ``rmse`` and ``mae``. A metric that the data leaves undefined is NaN.
+        """
+        options = {name: value for name, value in keywords.items() if name in EVALUATE}
+        resources = {name: value for name, value in keywords.items() if name not in EVALUATE}
+        return self._native.evaluate(
+            Dataset(data)._native, convert(options, EVALUATE), convert(resources, RESOURCES)
+        )
+
+    def _predict(
+        self, data: Data, resources: Resources
+    ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+        return self._native.predict(Dataset(data)._native, convert(resources, RESOURCES))
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.task} of {self.label!r} from {len(self.features)} features>"
