@@ -57,9 +57,6 @@ int run(std::span<char*> words) {
     return report(error.what(), kExitWrongCall);
   } catch (const Interrupted& error) {
     return report(error.what(), kExitInterrupted);
-  } catch (const IoError& error) {
-    end_if_reader_left();
-    return report(error.what(), kExitFailed);
   } catch (const std::bad_alloc&) {
     return report("The system has no more memory to give. Set --memory to less than it has free.",
                   kExitFailed);

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "data/writer.h"
+#include "headrace/error.h"
 #include "headrace/model.h"
 
 namespace headrace::cli {
@@ -25,7 +26,12 @@ void predict(const Arguments& arguments) {
   TableWriter::check_path(flags.output);
   const Model model = Model::load(arguments.operands.front());
   const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()));
-  model.predict_to_file(data, flags.output, flags.keep, resources);
+  try {
+    model.predict_to_file(data, flags.output, flags.keep, resources);
+  } catch (const IoError&) {
+    if (flags.output.empty()) end_if_reader_left();
+    throw;
+  }
 }
 
 }  // namespace

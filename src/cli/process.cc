@@ -21,7 +21,6 @@ constexpr int64_t kSameRequestMs = 100;
 
 std::atomic<bool> stop = false;
 std::atomic<int64_t> first_request_ms = 0;
-std::atomic<bool> pipe_broke = false;
 
 void request_stop(int) {
   timespec now{};
@@ -55,7 +54,7 @@ void occupy_closed_streams() {
 void prepare_process() {
   handle(SIGINT, request_stop);
   handle(SIGTERM, request_stop);
-  handle(SIGPIPE, [](int) { pipe_broke = true; });
+  handle(SIGPIPE, SIG_IGN);
   handle(SIGXFSZ, SIG_IGN);
   occupy_closed_streams();
 }
@@ -64,13 +63,15 @@ const std::atomic<bool>& stop_flag() { return stop; }
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail<IoError>("Cannot write to stdout: {}.", std::generic_category().message(errno));
+    const std::string reason = std::generic_category().message(errno);
+    end_if_reader_left();
+    fail<IoError>("Cannot write to standard output: {}.", reason);
   }
 }
 
 void end_if_reader_left() {
   pollfd out{.fd = STDOUT_FILENO};
-  if (pipe_broke && poll(&out, 1, 0) > 0 && (out.revents & (POLLERR | POLLHUP)) != 0) {
+  if (poll(&out, 1, 0) > 0 && (out.revents & (POLLERR | POLLHUP)) != 0) {
     handle(SIGPIPE, SIG_DFL);
     std::raise(SIGPIPE);
   }

@@ -19,7 +19,7 @@ const std::atomic<bool>& stop_flag();
 /// Writes to stdout, or throws IoError.
 void print(std::string_view text);
 
-/// If a write failed because stdout's reader left, ends the process quietly, as `cat` ends.
+/// For after a failed write to stdout. If its reader left, ends the process quietly, as `cat` ends.
 void end_if_reader_left();
 
 }  // namespace headrace::cli

@@ -1,0 +1,59 @@
+"""The examples and the code in the pages run, and the generated files are fresh."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from scripts.generate_reference import generated_files
+from tests.python.support import COMMAND, PIPES, ROOT, make_table, run_script, write
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert found
+    return "\n".join(found)
+
+
+@pytest.fixture
+def clicks(tmp_path, monkeypatch):
+    """The files that the pages speak of."""
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["clicks/0.parquet", "clicks/1.parquet", "test.csv"]):
+        rows = make_table(1000, seed)
+        table = {"id": np.arange(1000), "price": rows["a"], "city": rows["city"]}
+        write(table | {"shop_id": rows["count"], "clicked": rows["y"]}, tmp_path / name)
+    return tmp_path
+
+
+def test_generated_files_are_fresh():
+    for path, text in generated_files().items():
+        assert path.read_text() == text, "Run scripts/generate_reference.py."
+
+
+def test_the_python_page_runs_and_names_everything(clicks):
+    run_script(blocks("python.md", "python"))
+    assert hr.Model.load(clicks / "model").evaluate(clicks / "test.csv")["auc"] > 0.8
+    page = (ROOT / "docs/python.md").read_text()
+    members = [name for name in dir(hr.Model) if not name.startswith("_")]
+    assert [name for name in hr.__all__ + members if name not in page] == []
+
+
+def test_the_commands_page_runs(clicks):
+    environment = os.environ | {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
+    result = subprocess.run(["sh", "-ec", blocks("commands.md", "sh")], env=environment, **PIPES)
+    assert result.returncode == 0, result.stderr
+    assert len(hr.Dataset(clicks / "predictions.parquet")) == 1000
+
+
+def test_the_python_example(tmp_path):
+    result = subprocess.run([sys.executable, ROOT / "examples/train.py", tmp_path], **PIPES)
+    assert result.returncode == 0, result.stderr
+    auc, late = result.stdout.splitlines()
+    assert float(auc.removeprefix("auc ")) > 0.9
+    assert late == "late [False, True]"
