@@ -1,5 +1,6 @@
 #include "convert.h"
 
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
@@ -59,7 +60,8 @@ Json to_json(nb::handle value) {
   }
   if (int64_t whole = 0; nb::isinstance<nb::int_>(value) && nb::try_cast(value, whole))
     return whole;
-  return nb::cast<double>(value);
+  double real = 0;
+  return nb::try_cast(value, real) ? real : std::numeric_limits<double>::infinity();
 }
 
 void translate_errors() {

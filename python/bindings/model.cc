@@ -66,13 +66,17 @@ void predict_to_file(const Model& model, const Dataset& data, nb::handle path, c
             [&] { model.predict_to_file(data, file, kept, resources); });
 }
 
-nb::dict evaluate(const Model& model, const Dataset& data, const nb::dict& option_keywords,
-                  const nb::dict& keywords) {
-  const auto options = options_of<EvaluateOptions>(option_keywords);
-  auto resources = options_of<Resources>(keywords);
+// Both come as keywords of one call, so a misspelt name has to be compared with both.
+struct EvaluateKeywords : EvaluateOptions, Resources {
+  static constexpr auto fields() {
+    return std::tuple_cat(EvaluateOptions::fields(), Resources::fields());
+  }
+};
+
+nb::dict evaluate(const Model& model, const Dataset& data, const nb::dict& keywords) {
+  auto given = options_of<EvaluateKeywords>(keywords);
   std::map<std::string, double> metrics;
-  supervise(resources, OnTerminate::kEndAtOnce,
-            [&] { metrics = model.evaluate(data, options, resources); });
+  supervise(given, OnTerminate::kEndAtOnce, [&] { metrics = model.evaluate(data, given, given); });
   nb::dict result;
   result["rows"] = static_cast<uint64_t>(metrics.extract("rows").mapped());
   for (const auto& [name, value] : metrics) result[to_str(name)] = value;

@@ -68,6 +68,8 @@ def _convert(name: str, value: object, declared: str) -> object:
         return to_path(value)
     if isinstance(value, int | float) and declared == "str":
         return str(value)  # A number of bytes, or a column that a number names.
+    if isinstance(value, str) and "\0" in value:
+        raise OptionError(f"{name} is {value!r}, but must hold no NUL character.")
     if isinstance(value, str | int | float):
         return value
     raise OptionError(f"{name} is of type {type(value).__name__}, but must be {declared}.")

@@ -139,11 +139,7 @@ class Model:
             ``rows``, and ``accuracy`` and ``log_loss`` (with two classes also ``auc`` and
             ``pr_auc``) or ``rmse`` and ``mae``. A metric that the data leaves undefined is NaN.
         """
-        options = {name: value for name, value in keywords.items() if name in EVALUATE}
-        resources = {name: value for name, value in keywords.items() if name not in EVALUATE}
-        return self._native.evaluate(
-            Dataset(data)._native, convert(options, EVALUATE), convert(resources, RESOURCES)
-        )
+        return self._native.evaluate(Dataset(data)._native, convert(keywords, EVALUATE | RESOURCES))
 
     def _predict(
         self, data: Data, resources: Resources

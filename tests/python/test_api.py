@@ -20,6 +20,7 @@ from tests.python.support import fingerprint, fit, needed_memory
         ({"max_depth": "3"}, "whole number"),
         ({"seed": 2**70}, "seed is"),
         ({"l2": float("nan")}, "finite"),
+        ({"l2": 10**400}, "finite"),
         ({"l2": object()}, "l2 is of type object"),
         ({"features": 1.5}, "list of names"),
         ({"task": "ranking"}, "'classification', 'regression'"),
@@ -38,6 +39,7 @@ def test_a_bad_option_is_refused_at_once(options, message):
         ({"thread": 2}, "Did you mean 'threads'"),
         ({"memory": "plenty"}, "memory is 'plenty'"),
         ({"memory": -1}, "memory is"),
+        ({"checkpoint": "a\0b"}, "NUL"),
         ({"checkpoint": True}, "checkpoint is true"),
         ({"num_trees": 3}, r"num_trees is an option.*GradientBoostedTrees\(\)"),
     ],
@@ -45,6 +47,12 @@ def test_a_bad_option_is_refused_at_once(options, message):
 def test_a_bad_resource_is_refused(table, resources, message):
     with pytest.raises(hr.OptionError, match=message):
         hr.GradientBoostedTrees(label="y").train(table, **resources)
+
+
+@pytest.mark.parametrize("name", ["weight", "thread"])
+def test_evaluate_suggests_options_and_resources(table, model, name):
+    with pytest.raises(hr.OptionError, match=f"Did you mean '{name}s'"):
+        model.evaluate(table, **{name: "a"})
 
 
 def test_keywords_take_pythons_spellings(table, tmp_path):

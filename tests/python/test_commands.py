@@ -9,6 +9,7 @@ import subprocess
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 
 import headrace as hr
@@ -29,7 +30,7 @@ from tests.python.support import (
 
 
 def read_csv(source):
-    return pd.read_csv(source, float_precision="round_trip")
+    return pyarrow.csv.read_csv(source).to_pandas()
 
 
 def test_version_is_the_packages():
@@ -99,7 +100,7 @@ def test_predict_keeps_order_and_copies_columns(model, model_path, tmp_path, out
         assert result.stdout == ""
         found = (read_csv if output == "out.csv" else pd.read_parquet)(tmp_path / output)
     else:
-        found = read_csv(io.StringIO(result.stdout))
+        found = read_csv(io.BytesIO(result.stdout.encode()))
     assert list(found) == ["id", "city", "prediction", "probability_0", "probability_1"]
     np.testing.assert_array_equal(found["id"], rows["id"])
     np.testing.assert_array_equal(found["city"], rows["city"])
@@ -112,7 +113,7 @@ def test_predict_for_regression_writes_one_column(tmp_path):
     model = fit(rows)
     model.save(tmp_path / "m")
     text = run("predict", tmp_path / "m", write(rows, tmp_path / "t.csv")).stdout
-    found = read_csv(io.StringIO(text))
+    found = read_csv(io.BytesIO(text.encode()))
     assert list(found) == ["prediction"]
     np.testing.assert_array_equal(found["prediction"], model.predict(rows))
 
