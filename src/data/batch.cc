@@ -71,7 +71,8 @@ void Batch::numbers(size_t column, std::span<double> out) const {
 
 TextColumn Batch::text(size_t column) const {
   const arrow::ArrayData& array = *data->column_data().at(column);
-  HEADRACE_CHECK(array.type->id() == arrow::Type::STRING || array.type->id() == arrow::Type::BINARY);
+  HEADRACE_CHECK(array.type->id() == arrow::Type::STRING ||
+                 array.type->id() == arrow::Type::BINARY);
   return {.offsets = array.GetValues<int32_t>(1),
           .bytes = array.GetValues<char>(2, 0),
           .validity = validity_of(array),

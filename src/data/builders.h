@@ -61,6 +61,29 @@ class TextWriter {
     array_.values<int32_t>()[++rows_] = static_cast<int32_t>(size_);
   }
 
+  /// Adds `rows` values at less cost than one by one. `present(row)` tells whether a row has one,
+  /// and `get(i)` gives each that is, in order. They take `bytes` together.
+  template <class Present, class Get>
+  void add_many(size_t rows, size_t bytes, Present present, Get get) {
+    if (size_ + bytes > capacity_) grow(size_ + bytes);
+    // Stores through char* might change any member, so the loop works on locals.
+    char* const data = data_;
+    int32_t* const ends = array_.values<int32_t>() + rows_ + 1;
+    size_t size = size_;
+    for (size_t row = 0, taken = 0; row < rows; ++row) {
+      if (present(row)) {
+        const std::string_view text = get(taken++);
+        copy(text.data(), text.size(), data + size);
+        size += text.size();
+      } else {
+        array_.set_missing(rows_ + row);
+      }
+      ends[row] = static_cast<int32_t>(size);
+    }
+    size_ = size;
+    rows_ += rows;
+  }
+
   void add_unless_empty(std::string_view text) { text.empty() ? add_missing() : add(text); }
 
   /// `type` is utf8 or binary.

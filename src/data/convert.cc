@@ -95,7 +95,7 @@ template <class Value>
 void add_text(const Value& value, TextWriter& out) {
   SpellBuffer buffer;
   if constexpr (std::is_same_v<Value, std::string_view>) {
-    out.add_unless_empty(respell(value, buffer));
+    out.add_unless_empty(may_be_respelled(value) ? respell(value, buffer) : value);
   } else if constexpr (std::is_same_v<Value, DecimalText>) {
     out.add(value.digits);
   } else if constexpr (std::is_same_v<Value, bool>) {
@@ -129,20 +129,37 @@ ArrayPointer to_numbers(const Decoded& in, const Source& source, size_t column, 
   return out.finish(arrow::float64(), in.rows());
 }
 
+bool has_empty_text(const arrow::BinaryArray& array) {
+  const int32_t* offsets = array.raw_value_offsets();
+  const Presence present(array);
+  constexpr int64_t kRun = 64;
+  for (int64_t begin = 0; begin < array.length(); begin += kRun) {
+    const int64_t end = std::min(begin + kRun, array.length());
+    // A run of a fixed length is what the compiler vectorizes.
+    int32_t empty = end - begin < kRun ? 1 : 0;
+    if (empty == 0) {
+      for (int64_t i = 0; i < kRun; ++i)
+        empty += offsets[begin + i] == offsets[begin + i + 1] ? 1 : 0;
+    }
+    if (empty == 0) continue;
+    bool found = false;
+    for (int64_t row = begin; row < end; ++row)
+      found |= (offsets[row] == offsets[row + 1]) & present(row);
+    if (found) return true;
+  }
+  return false;
+}
+
 // Whether plain strings are already what kText would make of them.
 bool is_spelled(const arrow::BinaryArray& array) {
   const int32_t* offsets = array.raw_value_offsets();
-  const Presence present(array);
-  bool has_empty = false;
-  for (int64_t row = 0; row < array.length(); ++row) {
-    has_empty |= (offsets[row] == offsets[row + 1]) & present(row);
-  }
-  if (has_empty) return false;
+  if (has_empty_text(array)) return false;
   const auto* bytes = reinterpret_cast<const char*>(array.raw_data());
   if (!may_need_respelling({bytes + offsets[0], bytes + offsets[array.length()]})) return true;
   SpellBuffer buffer;
   for (int64_t row = 0; row < array.length(); ++row) {
     const std::string_view text = array.GetView(row);
+    if (!may_be_respelled(text)) continue;
     const std::string_view spelled = respell(text, buffer);
     if (spelled.size() != text.size() || (spelled.data() != text.data() && spelled != text)) {
       return false;
@@ -208,10 +225,11 @@ void check_readable(const Source& source, std::span<const ColumnRequest> columns
   for (const ColumnRequest& request : columns) {
     const Column& column = source.schema().at(request.index);
     if (column.type == ColumnType::kUnsupported && request.reading != Reading::kNative) {
-      fail<DataError>("Column {} of {} has type {}, which is neither a number nor text. Leave it "
-                      "out with ignore, or split it into plain columns.",
-                      quote(column.name), source.description(),
-                      quote(source.native_type(request.index)->ToString()));
+      fail<DataError>(
+          "Column {} of {} has type {}, which is neither a number nor text. Leave it "
+          "out with ignore, or split it into plain columns.",
+          quote(column.name), source.description(),
+          quote(source.native_type(request.index)->ToString()));
     }
   }
 }
@@ -220,8 +238,9 @@ ArrayPointer convert(const ArrayPointer& array, const Source& source, ColumnRequ
                      uint64_t first_row, arrow::MemoryPool* pool) {
   const Decoded in(array);
   if (request.reading == Reading::kText) return to_text(in, pool);
-  return request.reading == Reading::kNumber ? to_numbers(in, source, request.index, first_row, pool)
-                                             : to_native(in, source, request.index, first_row, pool);
+  return request.reading == Reading::kNumber
+             ? to_numbers(in, source, request.index, first_row, pool)
+             : to_native(in, source, request.index, first_row, pool);
 }
 
 size_t conversion_bytes(const arrow::DataType& type, Reading reading, size_t rows,
@@ -241,9 +260,10 @@ size_t conversion_bytes(const arrow::DataType& type, Reading reading, size_t row
 size_t text_bytes(const ArrayPointer& array) { return text_bytes(Decoded(array)); }
 
 void refuse_number(const Source& source, size_t column, uint64_t row, std::string_view text) {
-  fail<DataError>("{}: column {} holds {}, but a number is needed. Correct the value, or leave it "
-                  "empty if it is missing.",
-                  source.locate(row), quote(source.schema()[column].name), quote(text));
+  fail<DataError>(
+      "{}: column {} holds {}, but a number is needed. Correct the value, or leave it "
+      "empty if it is missing.",
+      source.locate(row), quote(source.schema()[column].name), quote(text));
 }
 
 Batch make_batch(const Source& source, std::span<const ColumnRequest> columns,

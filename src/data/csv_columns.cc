@@ -27,10 +27,13 @@ class NumberBuilder final : public CsvColumnBuilder {
     const bool points = style_ != NumberStyle::kDecimalComma;
     for (size_t i = 0; i < rows; ++i) {
       const CsvField& field = fields[i * stride];
-      if (points && parse_short_number(field, numbers[i])) continue;
-      const auto number = field.size == 0                 ? std::nan("")
-                          : style_ == NumberStyle::kPlain ? parse_as_number(field.text())
-                                       : parse_as_number(to_plain_number(field.text(), style_));
+      const ShortNumber quick(field);
+      if (quick.is_valid() && (points || !quick.has_point()) && quick.to_double(numbers[i]))
+        continue;
+      const auto number = field.size == 0 ? std::nan("")
+                          : style_ == NumberStyle::kPlain
+                              ? parse_as_number(field.text())
+                              : parse_as_number(to_plain_number(field.text(), style_));
       if (!number) return i;
       numbers[i] = *number;
       if (native_ && std::isnan(*number)) out_.set_missing(rows_ + i);

@@ -65,9 +65,10 @@ size_t check_is_text(const DataFile& file, const File& opened) {
   std::string start(std::min<uint64_t>(file.info.size, 1024), '\0');
   opened.read_at(0, std::as_writable_bytes(std::span(start)));
   if (start.starts_with("PAR1") && parquet_footer_size(opened)) {
-    fail<DataError>("{} is Parquet, but the first file of the table is not. Choose the files of "
-                    "one kind with a glob such as '*.parquet'.",
-                    quote(file.path));
+    fail<DataError>(
+        "{} is Parquet, but the first file of the table is not. Choose the files of "
+        "one kind with a glob such as '*.parquet'.",
+        quote(file.path));
   }
   for (const Signature& signature : kSignatures) {
     if (start.starts_with(signature.magic)) {
@@ -114,8 +115,7 @@ Sample choose_separator(const DataFile& file, const File& opened, uint64_t offse
     Sample sample = take_sample(records, opened, offset, separator);
     const size_t last = sample.rows.empty() ? 0 : sample.rows.back().size();
     if (sample.columns() == 1 && last > 1 && sample.rows.size() > 2 &&
-        sample.share_with(last) > 0.6 && (separator == ',' || separator == '\t' || last > 2 ||
-                                          sample.share_with(last) > 0.7)) {
+        sample.share_with(last) > 0.6) {
       title = {.line = sample.lines[0], .fields = last};
     }
     const size_t columns = sample.columns();
@@ -126,9 +126,10 @@ Sample choose_separator(const DataFile& file, const File& opened, uint64_t offse
     }
   }
   if (best.columns() == 1 && title) {
-    fail<DataError>("{}, line {}: found 1 field, but most lines below have {}. If that is a title "
-                    "or a comment, remove it, so that the column names come first.",
-                    quote(file.path), title->line, title->fields);
+    fail<DataError>(
+        "{}, line {}: found 1 field, but most lines below have {}. If that is a title "
+        "or a comment, remove it, so that the column names come first.",
+        quote(file.path), title->line, title->fields);
   }
   if (best.rows.empty() && best.problem) refuse_csv(file, *best.problem, 0);
   return best;
@@ -184,23 +185,26 @@ void check_header(const DataFile& file, const Sample& sample) {
   const auto is_empty = [](const Cell& cell) { return cell.text.empty(); };
   const bool lone = header.size() > 2 && std::all_of(header.begin() + 1, header.end(), is_empty);
   if (lone) {
-    fail<DataError>("{}, line {}: only the first of {} columns has a name. If that is a title, "
-                    "remove it, so that the column names come first.",
-                    quote(file.path), sample.lines[0], header.size());
+    fail<DataError>(
+        "{}, line {}: only the first of {} columns has a name. If that is a title, "
+        "remove it, so that the column names come first.",
+        quote(file.path), sample.lines[0], header.size());
   }
   const size_t last = sample.rows.back().size();
   if (sample.rows.size() > 3 && sample.share_with(header.size()) * sample.rows.size() < 1.5 &&
       sample.share_with(last) > 0.6) {
-    fail<DataError>("{}, line {}: found {} fields, but most lines below have {}. Give every column "
-                    "a name or, if that line is a title, remove it.",
-                    quote(file.path), sample.lines[0], header.size(), last);
+    fail<DataError>(
+        "{}, line {}: found {} fields, but most lines below have {}. Give every column "
+        "a name or, if that line is a title, remove it.",
+        quote(file.path), sample.lines[0], header.size(), last);
   }
   if (header_is_data(sample)) {
     std::vector<std::string> texts;
     for (const Cell& cell : header) texts.push_back(cell.text);
-    fail<DataError>("{} seems to have no header: line {} holds {}. Add a first line of column "
-                    "names or, if these are the names, put them in double quotes.",
-                    quote(file.path), sample.lines[0], quote_list(texts, 4));
+    fail<DataError>(
+        "{} seems to have no header: line {} holds {}. Add a first line of column "
+        "names or, if these are the names, put them in double quotes.",
+        quote(file.path), sample.lines[0], quote_list(texts, 4));
   }
 }
 
@@ -225,20 +229,23 @@ void refuse_csv(const DataFile& file, const CsvProblem& problem, size_t columns)
   const std::string place = fmt::format("{}, line {}", quote(file.path), problem.line);
   switch (problem.kind) {
     case CsvProblem::Kind::kRagged:
-      fail<DataError>("{}: found {} field{}, but the header has {}. Correct or remove the line. A "
-                      "value that holds the separator or a line break needs double quotes.",
-                      place, problem.fields, problem.fields == 1 ? "" : "s", columns);
+      fail<DataError>(
+          "{}: found {} field{}, but the header has {}. Correct or remove the line. A "
+          "value that holds the separator or a line break needs double quotes.",
+          place, problem.fields, problem.fields == 1 ? "" : "s", columns);
     case CsvProblem::Kind::kUnclosedQuote:
       fail<DataError>("{}: the quote that opens field {} is never closed. Close or remove it.",
                       place, problem.fields);
     case CsvProblem::Kind::kTextAfterQuote:
-      fail<DataError>("{}: field {} goes on after its closing quote. Put the whole value in "
-                      "quotes, and write each quote within it twice.",
-                      place, problem.fields);
+      fail<DataError>(
+          "{}: field {} goes on after its closing quote. Put the whole value in "
+          "quotes, and write each quote within it twice.",
+          place, problem.fields);
     default:
-      fail<DataError>("{}: the row is longer than {}, which is the limit. Look for a quote that is "
-                      "not closed, or save the table as Parquet.",
-                      place, format_bytes(kLongestCsvRecord));
+      fail<DataError>(
+          "{}: the row is longer than {}, which is the limit. Look for a quote that is "
+          "not closed, or save the table as Parquet.",
+          place, format_bytes(kLongestCsvRecord));
   }
 }
 

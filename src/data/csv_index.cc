@@ -99,7 +99,8 @@ class IndexBuilder {
   }
 
   CsvIndex finish() {
-    index_.columns = settle_types(evidence_, std::ranges::count(files_, ',', &CsvFile::separator) > 0);
+    index_.columns =
+        settle_types(evidence_, std::ranges::count(files_, ',', &CsvFile::separator) > 0);
     return std::move(index_);
   }
 

@@ -173,7 +173,8 @@ inline CsvRecords::Outcome CsvRecords::split(CsvField* out, size_t room, size_t&
       if (closing >= size && holds_end_) return refuse(CsvProblem::Kind::kUnclosedQuote, found + 1);
       if (closing >= size) return Outcome::kIncomplete;
       end = cursor.next();
-      if (data[end] == '"' || (end > closing + 1 && !trim({data + closing + 1, data + end}).empty())) {
+      if (data[end] == '"' ||
+          (end > closing + 1 && !trim({data + closing + 1, data + end}).empty())) {
         return refuse(CsvProblem::Kind::kTextAfterQuote, found + 1);
       }
     } else if (data[end] == '"') {

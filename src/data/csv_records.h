@@ -20,7 +20,8 @@ namespace headrace {
 /// Returns whether all are ASCII.
 bool mark_special_bytes(const char* bytes, char separator, std::span<uint64_t> marks);
 
-/// Without its quotes. At least 8 bytes after it can be read, and the first is no digit.
+/// Without its quotes. At least 16 bytes after it can be read, and the first is no part of a
+/// number.
 struct CsvField {
   const char* data = nullptr;
   uint32_t size = 0;

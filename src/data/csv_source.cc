@@ -78,9 +78,10 @@ class CsvReader final : public BatchReader {
     const size_t stride = file_.columns->size();
     const size_t rows = records_.read(stride, most);
     if (rows == 0) {
-      fail<IoError>("{} no longer holds the rows that it did. Open the data again once nothing "
-                    "writes to it.",
-                    quote(file_.data->path));
+      fail<IoError>(
+          "{} no longer holds the rows that it did. Open the data again once nothing "
+          "writes to it.",
+          quote(file_.data->path));
     }
     size_t bad_row = rows;
     size_t bad = 0;
@@ -138,7 +139,8 @@ class CsvSource final : public Source {
     const size_t rows = batch_rows(columns, bytes / (columns + 1) + 1);
     const size_t text = std::min<uint64_t>(bytes, kBatchFileBytes + sizes_.window);
     const size_t reading = CsvRecords::memory_bytes(sizes_.window, columns) +
-                           columns * column_bytes(rows, rows * 16) + text_room(text, rows * columns);
+                           columns * column_bytes(rows, rows * 16) +
+                           text_room(text, rows * columns);
     return std::max(least_indexing_bytes(columns), reading);
   }
 

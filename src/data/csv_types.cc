@@ -20,12 +20,12 @@ enum Form : uint32_t {
   kNegative = 1U << 2,      // Of an integer, like the next three.
   kBeyondDouble = 1U << 3,  // More than 2^53.
   kBeyondInt64 = 1U << 4,
-  kId = 1U << 5,            // 007, or more than 64 bits.
-  kReal = 1U << 6,          // 1e5 or inf.
-  kPoint = 1U << 7,         // 1.5
-  kPointOrGroup = 1U << 8,  // 1.234
-  kPointGroups = 1U << 9,   // 1.234.567, which might as well be a version or an address.
-  kComma = 1U << 10,        // 1,5 or 1.234,5
+  kId = 1U << 5,             // 007, or more than 64 bits.
+  kReal = 1U << 6,           // 1e5 or inf.
+  kPoint = 1U << 7,          // 1.5
+  kPointOrGroup = 1U << 8,   // 1.234
+  kPointGroups = 1U << 9,    // 1.234.567, which might as well be a version or an address.
+  kComma = 1U << 10,         // 1,5 or 1.234,5
   kCommaOrGroup = 1U << 11,  // 1,234
   kCommaGroups = 1U << 12,   // 1,234,567 or 1,234.5
   kDate = 1U << 13,
@@ -41,7 +41,9 @@ constexpr uint32_t kAnyReal = kReal | kPoint | kPointOrGroup | kPointGroups | kA
 constexpr uint32_t kAnyNumber = kInteger | kAnyReal;
 constexpr uint32_t kAnyMoment = kDate | kTimestamp;
 
-bool all_digits(std::string_view text) { return !text.empty() && std::ranges::all_of(text, is_digit); }
+bool all_digits(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](char c) { return is_digit(c); });
+}
 
 // How many marks part `text` into thousands, as in 12,345,678. 0 if it is not so parted.
 size_t count_groups(std::string_view text, char mark) {
@@ -72,12 +74,18 @@ uint32_t integer_form(std::string_view digits, bool negative) {
 uint32_t number_form(std::string_view text) {
   const std::string_view body = text.substr(text[0] == '-' || text[0] == '+' ? 1 : 0);
   if (all_digits(body)) return integer_form(body, text[0] == '-');
-  if (const size_t groups = count_groups(body, '.')) return groups > 1 ? kPointGroups : kPointOrGroup;
-  if (parse_number(text)) return body.find('.') == std::string_view::npos ? kReal : kPoint;
+  if (const size_t groups = count_groups(body, '.'))
+    return groups > 1 ? kPointGroups : kPointOrGroup;
+  const size_t point = std::min(body.find('.'), body.size());
+  // The 17 digits of a double need no parsing to be known for a number.
+  if (point < std::min<size_t>(body.size(), 20) && body.size() < 40 &&
+      all_digits(body.substr(0, point)) && all_digits(body.substr(point + 1)))
+    return kPoint;
+  if (parse_number(text)) return point == body.size() ? kReal : kPoint;
   const size_t comma = body.find(',');
   if (comma == std::string_view::npos) return 0;
-  if (const size_t groups = count_groups(body, ',')) return groups > 1 ? kCommaGroups : kCommaOrGroup;
-  const size_t point = std::min(body.find('.'), body.size());
+  if (const size_t groups = count_groups(body, ','))
+    return groups > 1 ? kCommaGroups : kCommaOrGroup;
   if (point < body.size() && count_groups(body.substr(0, point), ',') > 0) {
     return all_digits(body.substr(point + 1)) ? kCommaGroups : 0U;
   }
@@ -102,15 +110,14 @@ uint32_t form_of(const CsvField& field) {
 
 // The form of a short integer or a plain decimal, and otherwise 0.
 inline uint32_t quick_form(const CsvField& field) {
-  const uint32_t negative = field.data[0] == '-' ? 1 : 0;
-  const char* begin = field.data + negative;
-  const char* end = field.data + field.size;
-  const char* point = skip_digits(begin);
-  const auto whole = static_cast<size_t>(point - begin);
-  if (whole - 1 >= 15) return 0;
-  if (point == end) return whole > 1 && *begin == '0' ? 0 : kInteger | negative * kNegative;
-  if (*point != '.' || skip_digits(point + 1) != end) return 0;
-  return end - point == 4 && whole <= 3 && *begin != '0' ? kPointOrGroup : kPoint;
+  const ShortNumber number(field);
+  if (!number.is_valid()) return 0;
+  const bool zero = number.starts_with_zero();
+  if (!number.has_point()) {
+    return zero & (number.whole_digits() > 1) ? 0 : kInteger | number.is_negative() * kNegative;
+  }
+  return (number.fraction_digits() == 3) & (number.whole_digits() <= 3) & !zero ? kPointOrGroup
+                                                                                : kPoint;
 }
 
 // Each run of digits becomes a 9 (a Y if it has four), and each run of letters an a.
@@ -125,7 +132,9 @@ std::string shape_of(std::string_view text) {
       ++at;
     }
     const size_t size = at - begin;
-    shape += is_digit(first) ? (size == 4 ? 'Y' : size <= 2 ? '9' : '#')
+    shape += is_digit(first) ? (size == 4   ? 'Y'
+                                : size <= 2 ? '9'
+                                            : '#')
                              : (is_letter(first) ? (size >= 3 ? 'a' : 'x') : first);
   }
   return shape;
@@ -133,7 +142,7 @@ std::string shape_of(std::string_view text) {
 
 bool looks_like_date(std::string_view text) {
   static constexpr std::array<std::string_view, 13> kShapes = {
-      "9/9/Y", "9/9/9", "9.9.Y", "9-9-Y", "Y-9-9", "Y/9/9", "Y.9.9",
+      "9/9/Y", "9/9/9", "9.9.Y", "9-9-Y",  "Y-9-9", "Y/9/9", "Y.9.9",
       "9-a-Y", "9-a-9", "9 a Y", "a 9, Y", "a 9 Y", "9:9"};
   const std::string shape = shape_of(text.substr(0, 32));
   return std::ranges::any_of(kShapes, [&](std::string_view s) { return shape.starts_with(s); });
@@ -182,7 +191,8 @@ std::optional<NumberStyle> style_of(uint32_t forms, const Habits& habits) {
     if (only_commas) return NumberStyle::kDecimalComma;
     return habits.point && !habits.comma ? NumberStyle::kCommaGroups : NumberStyle::kAmbiguous;
   }
-  return (forms & kPointOrGroup) != 0 && only_commas ? NumberStyle::kAmbiguous : NumberStyle::kPlain;
+  return (forms & kPointOrGroup) != 0 && only_commas ? NumberStyle::kAmbiguous
+                                                     : NumberStyle::kPlain;
 }
 
 CsvColumn number_column(const CsvEvidence& seen, NumberStyle style) {
@@ -196,9 +206,10 @@ CsvColumn number_column(const CsvEvidence& seen, NumberStyle style) {
   }
   if (style == NumberStyle::kAmbiguous) {
     column.example = seen.first_comma.text.empty() ? seen.first_grouped : seen.first_comma;
-    column.remark = "and nothing tells whether that mark starts a fraction, parts thousands or "
-                    "makes a list. Write numbers as 1234.5, or name the column in categorical or "
-                    "ignore.";
+    column.remark =
+        "and nothing tells whether that mark starts a fraction, parts thousands or "
+        "makes a list. Write numbers as 1234.5, or name the column in categorical or "
+        "ignore.";
   }
   return column;
 }
@@ -212,21 +223,24 @@ CsvColumn text_column(const CsvEvidence& seen) {
   if (texts == 0) {
     if (seen.first_comma.text.empty()) return column;
     column.example = seen.first_comma;
-    column.remark = "but its other values use points and commas differently, so it is read as "
-                    "text. If they are numbers, write them all as 1234.5.";
+    column.remark =
+        "but its other values use points and commas differently, so it is read as "
+        "text. If they are numbers, write them all as 1234.5.";
   } else if (nearly_all(seen.like_dates, seen.texts - seen.like_dates)) {
-    column.remark = "which looks like a date or a time, but is read as text. To keep their order, "
-                    "write dates as 2024-12-31 or 2024-12-31 23:59:00.";
+    column.remark =
+        "which looks like a date or a time, but is read as text. To keep their order, "
+        "write dates as 2024-12-31 or 2024-12-31 23:59:00.";
   } else if (nearly_all(seen.like_numbers, seen.texts - seen.like_numbers)) {
-    column.remark = "which looks like a number with a unit or with spaces, but is read as text. To "
-                    "keep their order, write numbers as 1234.5.";
+    column.remark =
+        "which looks like a number with a unit or with spaces, but is read as text. To "
+        "keep their order, write numbers as 1234.5.";
   } else if (nearly_all(seen.numbers, texts) || nearly_all(seen.moments, texts)) {
     const bool numbers = seen.numbers > seen.moments;
-    column.remark = fmt::format("so it is read as text, though {} of its {} values are {}. Correct "
-                                "the others, or leave them empty if they are missing.",
-                                format_count(numbers ? seen.numbers : seen.moments),
-                                format_count(seen.numbers + seen.moments + texts),
-                                numbers ? "numbers" : "dates");
+    column.remark = fmt::format(
+        "so it is read as text, though {} of its {} values are {}. Correct "
+        "the others, or leave them empty if they are missing.",
+        format_count(numbers ? seen.numbers : seen.moments),
+        format_count(seen.numbers + seen.moments + texts), numbers ? "numbers" : "dates");
   }
   return column;
 }

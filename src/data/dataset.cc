@@ -8,6 +8,7 @@
 #include "data/file_source.h"
 #include "data/memory_source.h"
 #include "data/recycling_pool.h"
+#include "data/wide_reader.h"
 #include "runtime/context.h"
 
 namespace headrace {
@@ -16,8 +17,8 @@ namespace {
 // All columns of a prepared source, piece after piece.
 class TableStream final : public arrow::RecordBatchReader {
  public:
-  TableStream(std::shared_ptr<const Source> source, const Budget& budget)
-      : source_(std::move(source)) {
+  TableStream(std::shared_ptr<const Source> source, const Budget& budget, std::string scratch)
+      : source_(std::move(source)), scratch_(std::move(scratch)) {
     arrow::FieldVector fields;
     for (const Column& column : source_->schema()) {
       columns_.push_back({fields.size(), Reading::kNative});
@@ -25,7 +26,10 @@ class TableStream final : public arrow::RecordBatchReader {
     }
     schema_ = arrow::schema(std::move(fields));
     const size_t bytes = source_->reader_bytes(columns_);
-    budget.require(bytes, fmt::format("read all columns of {} at once", source_->description()));
+    const size_t least =
+        source_->is_columnar() ? std::min(bytes, scratch_reader_bytes(*source_, columns_)) : bytes;
+    budget.require(least, "read all columns of " + source_->description());
+    through_scratch_ = bytes > budget.available();
     pool_ = RecyclingPool::make(bytes / 4 * 3);
   }
 
@@ -49,7 +53,11 @@ class TableStream final : public arrow::RecordBatchReader {
       if (const auto batch = reader_ ? reader_->next() : std::nullopt) return batch->data;
       reader_.reset();
       if (next_piece_ == source_->pieces().size()) break;
-      reader_ = source_->read_using(next_piece_++, columns_, pool_);
+      reader_ = through_scratch_
+                    ? read_through_scratch(*source_, next_piece_, columns_,
+                                           local_file_system()->create_scratch(scratch_))
+                    : source_->read_using(next_piece_, columns_, pool_);
+      ++next_piece_;
     }
     pool_.reset();
     source_->drop_caches();
@@ -57,6 +65,8 @@ class TableStream final : public arrow::RecordBatchReader {
   }
 
   std::shared_ptr<const Source> source_;
+  std::string scratch_;
+  bool through_scratch_ = false;
   std::vector<ColumnRequest> columns_;
   std::shared_ptr<arrow::Schema> schema_;
   std::shared_ptr<RecyclingPool> pool_;
@@ -91,7 +101,7 @@ std::vector<Column> Dataset::schema(const Resources& resources) const {
 void Dataset::to_arrow(ArrowArrayStream* out, const Resources& resources) const {
   Context context(resources);
   source_->prepare(context);
-  const auto stream = std::make_shared<TableStream>(source_, context.budget());
+  const auto stream = std::make_shared<TableStream>(source_, context.budget(), resources.scratch);
   check(arrow::ExportRecordBatchReader(stream, out), "stream " + source_->description());
 }
 

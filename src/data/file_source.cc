@@ -102,7 +102,8 @@ std::optional<uint32_t> parquet_footer_size(const File& file) {
   if (size < sizeof tail + 4) return std::nullopt;
   file.read_at(size - sizeof tail, std::as_writable_bytes(std::span(&tail, 1)));
   const bool fits = tail.size <= size - sizeof tail - 4;
-  return fits && std::string_view(tail.magic, 4) == "PAR1" ? std::optional(tail.size) : std::nullopt;
+  return fits && std::string_view(tail.magic, 4) == "PAR1" ? std::optional(tail.size)
+                                                           : std::nullopt;
 }
 
 std::vector<size_t> ColumnNames::add(const std::vector<std::string>& names, const DataFile& file) {
@@ -131,10 +132,10 @@ std::vector<size_t> ColumnNames::add(const std::vector<std::string>& names, cons
 void ColumnNames::check_in_every_file(std::span<const ColumnRequest> columns) const {
   for (const ColumnRequest& request : columns) {
     if (const Places& places = places_.at(request.index); places.absent != nullptr) {
-      fail<DataError>("Column {} is in {} but not in {}. Leave it out with ignore, or name only "
-                      "files that have the same columns.",
-                      quote(names_[request.index]), quote(places.present->path),
-                      quote(places.absent->path));
+      fail<DataError>(
+          "Column {} is in {} but not in {}. Leave it out with ignore, or name only "
+          "files that have the same columns.",
+          quote(names_[request.index]), quote(places.present->path), quote(places.absent->path));
     }
   }
 }

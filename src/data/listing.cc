@@ -75,15 +75,17 @@ class Lister {
     const auto describes_table = [](std::string_view name) {
       return name.ends_with(".metadata.json");
     };
-    const bool iceberg = has("metadata") && std::ranges::any_of(
-        files_->list(join_path(folder, "metadata")), describes_table);
+    const bool iceberg =
+        has("metadata") &&
+        std::ranges::any_of(files_->list(join_path(folder, "metadata")), describes_table);
     if (const char* format = has("_delta_log") ? "a Delta"
                              : has(".hoodie")  ? "a Hudi"
                              : iceberg         ? "an Iceberg"
                                                : nullptr) {
-      fail<DataError>("{} is {} table, whose files also hold deleted and outdated rows. Export its "
-                      "current version to plain Parquet files.",
-                      quote(folder), format);
+      fail<DataError>(
+          "{} is {} table, whose files also hold deleted and outdated rows. Export its "
+          "current version to plain Parquet files.",
+          quote(folder), format);
     }
     return names;
   }
@@ -93,10 +95,11 @@ class Lister {
     const std::string path = join_path(folder, name);
     if (equals != std::string::npos && equals > 0 && !name.starts_with('.') &&
         files_->info(path).kind == Kind::kFolder) {
-      fail<DataError>("{} is a partition, and column {} would be lost, since folder names are not "
-                      "read as values. Write the table without partitions, or name each "
-                      "partition's folder to do without that column.",
-                      quote(path), quote(name.substr(0, equals)));
+      fail<DataError>(
+          "{} is a partition, and column {} would be lost, since folder names are not "
+          "read as values. Write the table without partitions, or name each "
+          "partition's folder to do without that column.",
+          quote(path), quote(name.substr(0, equals)));
     }
     return is_auxiliary(name);
   }
@@ -116,9 +119,10 @@ std::shared_ptr<File> DataFile::open() const {
 void DataFile::check_unchanged() const {
   const FileInfo now = files->info(path);
   if (now.kind != info.kind || now.size != info.size || now.stamp != info.stamp) {
-    fail<IoError>("{} has changed since it was listed. Open the data again once nothing writes "
-                  "to it.",
-                  quote(path));
+    fail<IoError>(
+        "{} has changed since it was listed. Open the data again once nothing writes "
+        "to it.",
+        quote(path));
   }
 }
 
@@ -133,7 +137,8 @@ std::vector<DataFile> list_files(const std::shared_ptr<FileSystem>& files,
     std::erase(parts, "");
     lister.add_matches(path.starts_with('/') ? "/" : "", parts, 0);
   } else {
-    fail<IoError>("{} does not exist. Name a Parquet or CSV file, a folder or a glob.", quote(path));
+    fail<IoError>("{} does not exist. Name a Parquet or CSV file, a folder or a glob.",
+                  quote(path));
   }
   std::vector<DataFile> found = lister.take();
   if (found.empty() && exists) {

@@ -188,9 +188,9 @@ class MemorySource final : public Source {
   }
 
   size_t column_bytes(ColumnRequest request) const {
-    const size_t bytes = conversion_bytes(*types_.at(request.index), request.reading,
-                                          std::min(kBlockRows, num_rows()),
-                                          block_bytes(request.index));
+    const size_t bytes =
+        conversion_bytes(*types_.at(request.index), request.reading,
+                         std::min(kBlockRows, num_rows()), block_bytes(request.index));
     // Small chunks are converted one by one and then joined.
     return chunks_.size() > 1 ? 2 * bytes + std::min(chunks_.size(), kLeastRun) * 1024 : bytes;
   }

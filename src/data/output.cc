@@ -48,7 +48,8 @@ class StandardOutput final : public Output {
         pollfd out{.fd = STDOUT_FILENO, .events = POLLOUT};
         poll(&out, 1, -1);
       } else if (errno != EINTR) {
-        fail<IoError>("Cannot write to standard output: {}.", std::generic_category().message(errno));
+        fail<IoError>("Cannot write to standard output: {}.",
+                      std::generic_category().message(errno));
       }
     }
   }

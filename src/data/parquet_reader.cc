@@ -11,8 +11,6 @@
 #include <algorithm>
 #include <map>
 
-#include "core/budget.h"
-#include "core/math.h"
 #include "data/arrow_status.h"
 #include "data/convert.h"
 #include "data/file_source.h"
@@ -22,17 +20,10 @@
 namespace headrace {
 namespace {
 
-constexpr int64_t kBatchRows = 8192;
-constexpr size_t kStreamBuffer = 32 * kKiB;
-// A batch of strings ends early once it holds this much.
-constexpr size_t kBatchTextBytes = 192 * kKiB;
-// Writers end a page, and give up on a dictionary, soon after 1 MiB.
-constexpr size_t kUsualPage = 1088 * kKiB;
-
 parquet::ReaderProperties reader_properties(arrow::MemoryPool* pool) {
   parquet::ReaderProperties properties(pool);
   properties.enable_buffered_stream();
-  properties.set_buffer_size(kStreamBuffer);
+  properties.set_buffer_size(kParquetBufferBytes);
   properties.set_page_checksum_verification(true);
   return properties;
 }
@@ -40,7 +31,7 @@ parquet::ReaderProperties reader_properties(arrow::MemoryPool* pool) {
 parquet::ArrowReaderProperties arrow_properties() {
   parquet::ArrowReaderProperties properties(/*use_threads=*/false);
   properties.set_pre_buffer(false);
-  properties.set_batch_size(kBatchRows);
+  properties.set_batch_size(kParquetBatchRows);
   // Nanoseconds would wrap around outside the years 1677 to 2262.
   properties.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
   return properties;
@@ -49,10 +40,6 @@ parquet::ArrowReaderProperties arrow_properties() {
 void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
   if (field.is_leaf()) leaves.push_back(field.column_index);
   for (const auto& child : field.children) add_leaves(child, leaves);
-}
-
-bool holds_strings(const ParquetField& field) {
-  return arrow::is_binary_like(plain_type(field.type)->id());
 }
 
 // A File for Arrow, which keeps the exception of a failed read, since a Status would lose its type.
@@ -112,21 +99,22 @@ class StringDecoder {
     if (column_->type() != parquet::Type::BYTE_ARRAY) {
       throw parquet::ParquetException("a column of strings is not stored as one");
     }
+    levels_.fill(1);  // A required column has none of its own.
   }
 
   /// At least one row, and at most `rows`.
   ArrayPointer next(size_t rows) {
-    TextWriter out(rows, std::min(std::bit_ceil(rows * width_), kBatchTextBytes), pool_);
-    const bool optional = column_->descr()->max_definition_level() > 0;
-    while (out.rows() < rows && out.bytes() < kBatchTextBytes) {
+    TextWriter out(rows, std::min(std::bit_ceil(rows * width_), kParquetTextBytes), pool_);
+    while (out.rows() < rows && out.bytes() < kParquetTextBytes) {
       if (row_ == rows_) decode(rows - out.rows());
-      if (const bool missing = optional && levels_[row_] == 0; missing) {
-        out.add_missing();
+      if (row_ == 0 && out.bytes() + bytes_ <= kParquetTextBytes) {
+        out.add_many(
+            rows_, bytes_, [this](size_t row) { return levels_[row] != 0; },
+            [this](size_t i) { return text(i); });
+        row_ = rows_;
       } else {
-        const parquet::ByteArray& value = values_[value_++];
-        out.add({reinterpret_cast<const char*>(value.ptr), value.len});
+        levels_[row_++] != 0 ? out.add(text(value_++)) : out.add_missing();
       }
-      ++row_;
     }
     width_ = std::max(width_, out.bytes() / out.rows());
     return out.finish(type_);
@@ -135,6 +123,10 @@ class StringDecoder {
  private:
   static constexpr size_t kRun = 1024;
 
+  std::string_view text(size_t i) const {
+    return {reinterpret_cast<const char*>(values_[i].ptr), values_[i].len};
+  }
+
   // The values point into the current page, so each run is used up before the next is decoded.
   void decode(size_t most) {
     int64_t values = 0;
@@ -142,9 +134,13 @@ class StringDecoder {
         static_cast<int64_t>(std::min(most, kRun)), levels_.data(), nullptr, values_.data(),
         &values);
     if (rows_ == 0) throw parquet::ParquetException("a column has fewer rows than the footer says");
-    const bool optional = column_->descr()->max_definition_level() > 0;
-    const auto missing = optional ? std::count(levels_.begin(), levels_.begin() + rows_, 0) : 0;
-    if (values + missing != rows_) throw parquet::ParquetException("a page lacks some values");
+    if (values != rows_ &&
+        values + std::count(levels_.begin(), levels_.begin() + rows_, 0) != rows_) {
+      throw parquet::ParquetException("a page lacks some values");
+    }
+    size_t bytes = 0;
+    for (int64_t i = 0; i < values; ++i) bytes += values_[i].len;
+    bytes_ = bytes;
     row_ = 0;
     value_ = 0;
   }
@@ -157,6 +153,7 @@ class StringDecoder {
   int64_t rows_ = 0;
   int64_t row_ = 0;
   size_t value_ = 0;
+  size_t bytes_ = 0;  // Of the run.
   size_t width_ = 8;
 };
 
@@ -194,12 +191,13 @@ class RowGroupReader final : public BatchReader {
   };
 
   void open() {
-    reader_ = parquet::ParquetFileReader::Open(file_, reader_properties(pool_.get()), group_.footer);
+    reader_ =
+        parquet::ParquetFileReader::Open(file_, reader_properties(pool_.get()), group_.footer);
     const auto group = reader_->RowGroup(0);
     std::vector<int> leaves;
     for (const ParquetField* field : group_.fields) open_.try_emplace(field);
     for (auto& [field, column] : open_) {
-      if (holds_strings(*field)) {
+      if (field->holds_strings()) {
         column.strings = std::make_unique<StringDecoder>(group->Column(field->leaves.at(0)),
                                                          plain_type(field->type), pool_.get());
       } else {
@@ -207,8 +205,9 @@ class RowGroupReader final : public BatchReader {
       }
     }
     if (leaves.empty()) return;
-    PARQUET_ASSIGN_OR_THROW(arrow_reader_, parquet::arrow::FileReader::Make(
-                                               pool_.get(), std::move(reader_), arrow_properties()));
+    PARQUET_ASSIGN_OR_THROW(
+        arrow_reader_,
+        parquet::arrow::FileReader::Make(pool_.get(), std::move(reader_), arrow_properties()));
     PARQUET_ASSIGN_OR_THROW(others_, arrow_reader_->GetRecordBatchReader({0}, leaves));
   }
 
@@ -225,8 +224,9 @@ class RowGroupReader final : public BatchReader {
   }
 
   Batch next_batch() {
-    const auto offset = static_cast<int64_t>(done_ % kBatchRows);
-    const int64_t most = std::min(kBatchRows - offset, static_cast<int64_t>(place_.rows - done_));
+    const auto offset = static_cast<int64_t>(done_ % kParquetBatchRows);
+    const int64_t most =
+        std::min(kParquetBatchRows - offset, static_cast<int64_t>(place_.rows - done_));
     if (others_ && offset == 0) decode_others(most);
     int64_t rows = most;
     for (auto& [field, column] : open_) {
@@ -262,76 +262,34 @@ class RowGroupReader final : public BatchReader {
   uint64_t done_ = 0;
 };
 
-// What a footer tells, or lets one infer, about the pages of a column chunk.
-struct PageSizes {
-  size_t dictionary = 0;  // Uncompressed.
-  size_t largest = 0;     // Uncompressed, the dictionary included.
-  size_t largest_stored = 0;
-};
-
-PageSizes page_sizes(const parquet::ColumnChunkMetaData& chunk) {
-  const auto total = static_cast<size_t>(std::max<int64_t>(chunk.total_uncompressed_size(), 0));
-  const auto stored = static_cast<size_t>(std::max<int64_t>(chunk.total_compressed_size(), 0));
-  size_t pages = 0;
-  bool indexed = false;
-  bool plain = chunk.encoding_stats().empty();
-  const auto is_indexed = [](parquet::Encoding::type encoding) {
-    return encoding == parquet::Encoding::RLE_DICTIONARY ||
-           encoding == parquet::Encoding::PLAIN_DICTIONARY;
-  };
-  for (const parquet::PageEncodingStats& counted : chunk.encoding_stats()) {
-    if (counted.page_type == parquet::PageType::DICTIONARY_PAGE) continue;
-    pages += std::max(counted.count, 0);
-    plain = plain || !is_indexed(counted.encoding);
-  }
-  indexed = std::ranges::any_of(chunk.encodings(), is_indexed);
-
-  PageSizes sizes;
-  const int64_t gap = chunk.data_page_offset() - chunk.dictionary_page_offset();
-  const bool placed = chunk.has_dictionary_page() && chunk.dictionary_page_offset() > 0 && gap > 0;
-  const size_t stored_dictionary = placed ? std::min<size_t>(gap, stored) : 0;
-  if (indexed) {
-    // The data pages are no smaller than they are stored, but for a codec's few bytes of framing.
-    const size_t stored_data = placed ? stored - stored_dictionary : 0;
-    sizes.dictionary = total - std::min(total, stored_data - stored_data / 64);
-    // A writer that went on without the dictionary did so because it had reached its limit.
-    if (plain && pages > 0) {
-      const double ratio = static_cast<double>(total) / static_cast<double>(stored + 1);
-      const auto likely = static_cast<size_t>(2 * ratio * static_cast<double>(stored_dictionary));
-      sizes.dictionary = std::min(sizes.dictionary, std::max(kUsualPage, likely));
-    }
-  }
-  const size_t data = pages == 0 ? total : std::min(total, std::max(kUsualPage, 2 * total / pages));
-  sizes.largest = std::max(data, sizes.dictionary);
-  sizes.largest_stored = std::min(sizes.largest, stored);
-  if (chunk.compression() == arrow::Compression::UNCOMPRESSED) sizes.largest = 0;
-  return sizes;
-}
-
 }  // namespace
 
+bool ParquetField::holds_strings() const { return arrow::is_binary_like(plain_type(type)->id()); }
+
 void rethrow_for_parquet(const DataFile& file) {
+  std::string reason;
   try {
     throw;
   } catch (const parquet::ParquetStatusException& error) {
     if (error.status().IsOutOfMemory()) check(error.status(), "read " + quote(file.path));
-    fail<DataError>("{} is damaged or uses a part of Parquet that is not supported: {}. Write or "
-                    "copy it again.",
-                    quote(file.path), quote(error.status().message()));
+    reason = error.status().message();
   } catch (const parquet::ParquetException& error) {
-    fail<DataError>("{} is damaged or uses a part of Parquet that is not supported: {}. Write or "
-                    "copy it again.",
-                    quote(file.path), quote(error.what()));
+    reason = error.what();
   }
+  fail<DataError>(
+      "{} is damaged or uses a part of Parquet that is not supported: {}. Write or "
+      "copy it again.",
+      quote(file.path), quote(reason));
 }
 
 std::shared_ptr<parquet::FileMetaData> read_footer(const DataFile& file) try {
   const auto opened = file.open();
   const std::optional<uint32_t> size = parquet_footer_size(*opened);
   if (!size) {
-    fail<DataError>("{} is not Parquet or is cut short, but the first file of the table is "
-                    "Parquet. Move it away, or choose the files with a glob such as '*.parquet'.",
-                    quote(file.path));
+    fail<DataError>(
+        "{} is not Parquet or is cut short, but the first file of the table is "
+        "Parquet. Move it away, or choose the files with a glob such as '*.parquet'.",
+        quote(file.path));
   }
   std::vector<std::byte> bytes(*size);
   opened->read_at(file.info.size - 8 - *size, bytes);
@@ -354,43 +312,6 @@ std::vector<ParquetField> fields_of(const parquet::FileMetaData& footer, const D
   return fields;
 } catch (...) {
   rethrow_for_parquet(file);
-}
-
-void ColumnCost::cover(const ColumnCost& other) {
-  decoding = std::max(decoding, other.decoding);
-  text_bytes = std::max(text_bytes, other.text_bytes);
-  rows = std::max(rows, other.rows);
-}
-
-ColumnCost cost_of(const parquet::RowGroupMetaData& group, const ParquetField& field) {
-  ColumnCost cost{.rows = static_cast<size_t>(std::min(kBatchRows, group.num_rows()))};
-  for (const int leaf : field.leaves) {
-    const auto chunk = group.ColumnChunk(leaf);
-    const PageSizes pages = page_sizes(*chunk);
-    const auto values = static_cast<size_t>(std::max<int64_t>(chunk->num_values(), 0));
-    const auto total = static_cast<size_t>(std::max<int64_t>(chunk->total_uncompressed_size(), 0));
-    // A page is read while the last one is still held.
-    size_t bytes = 3 * kStreamBuffer + 2 * pages.largest_stored + pages.largest + pages.dictionary;
-    if (chunk->type() == parquet::Type::BYTE_ARRAY) {
-      // Each entry gets a view and an offset. Few can be shorter than two bytes and their length.
-      bytes += 20 * std::min(values, pages.dictionary / 6 + 256);
-    }
-    if (holds_strings(field)) {
-      cost.text_bytes = std::min(kBatchTextBytes, total * cost.rows) + std::min(total, 64 * kKiB);
-      bytes += 5 * cost.rows + 2 * cost.text_bytes;
-    } else {
-      // Levels, values as stored and values in Arrow's type, in buffers that double.
-      const size_t width = std::max(group.schema()->Column(leaf)->type_length(), 0) + 12;
-      const size_t per_row = divide_up(values, group.num_rows());
-      bytes += cost.rows * per_row * (arrow::is_primitive(field.type->id()) ? 32 : 4 * width);
-      if (arrow::is_nested(field.type->id())) bytes += 4 * total / group.num_rows() * cost.rows;
-      if (field.type->id() == arrow::Type::FIXED_SIZE_BINARY) cost.text_bytes = cost.rows * width;
-    }
-    if (chunk->compression() == arrow::Compression::ZSTD) bytes += 192 * kKiB;
-    if (chunk->compression() == arrow::Compression::BROTLI) bytes += pages.largest;
-    cost.decoding += RecyclingPool::footprint(bytes);
-  }
-  return cost;
 }
 
 std::unique_ptr<BatchReader> read_row_group(const Source& source, size_t piece, RowGroup group,

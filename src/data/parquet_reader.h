@@ -1,4 +1,4 @@
-// Streaming some columns of one row group, a page at a time, and what that costs.
+// Streaming some columns of one row group, a page at a time.
 #pragma once
 
 #include <parquet/type_fwd.h>
@@ -8,21 +8,26 @@
 #include <string>
 #include <vector>
 
+#include "core/budget.h"
 #include "data/builders.h"
 #include "data/listing.h"
 #include "data/source.h"
 
-namespace parquet {
-class RowGroupMetaData;
-}
-
 namespace headrace {
+
+constexpr int64_t kParquetBatchRows = kMaxBatchRows;
+/// A batch ends early once one of its columns holds this much text.
+constexpr size_t kParquetTextBytes = 256 * kKiB;
+/// For page headers and small pages.
+constexpr size_t kParquetBufferBytes = 32 * kKiB;
 
 /// A top-level column of one file.
 struct ParquetField {
   std::string name;
   TypePointer type;
   std::vector<int> leaves;  ///< One, unless the column is nested.
+
+  bool holds_strings() const;
 };
 
 /// Reads the footer and nothing else.
@@ -31,17 +36,6 @@ std::vector<ParquetField> fields_of(const parquet::FileMetaData& footer, const D
 
 /// Turns the exception being handled into one of ours that names the file.
 [[noreturn]] void rethrow_for_parquet(const DataFile& file);
-
-/// The most memory that reading a column takes.
-struct ColumnCost {
-  size_t decoding = 0;    ///< Pages, dictionary and one batch as decoded.
-  size_t text_bytes = 0;  ///< The strings of that batch.
-  size_t rows = 0;        ///< The rows of that batch.
-
-  void cover(const ColumnCost& other);
-};
-
-ColumnCost cost_of(const parquet::RowGroupMetaData& group, const ParquetField& field);
 
 struct RowGroup {
   const DataFile* file = nullptr;

@@ -12,6 +12,7 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "data/convert.h"
+#include "data/parquet_cost.h"
 #include "data/parquet_reader.h"
 #include "data/recycling_pool.h"
 #include "data/types.h"
@@ -61,24 +62,25 @@ struct Table {
     const auto footer = read_footer(file);
     std::vector<ParquetField> fields = fields_of(*footer, file);
     // Writers that have no rows to go by may guess the types, or know no columns at all.
-    const bool empty = footer->num_row_groups() == 0 || !has_rows(*footer);
+    const bool empty = !has_rows(*footer);
     if (empty && !layouts.empty()) return;
     if (!empty && pieces.empty()) *this = {};
-    if (layouts.empty() || !layouts.back().has_fields(fields)) add_layout(std::move(fields), file);
+    const uint32_t layout_index = layout_for(std::move(fields), file);
+    const Layout& layout = layouts[layout_index];
     leaves = std::max<size_t>(leaves, footer->num_columns());
     const size_t chunks = static_cast<size_t>(footer->num_row_groups()) * footer->num_columns();
-    footer_bytes = std::max(footer_bytes, 2 * static_cast<size_t>(footer->size()) + chunks * kChunkMetadataBytes);
+    footer_bytes = std::max(footer_bytes,
+                            2 * static_cast<size_t>(footer->size()) + chunks * kChunkMetadataBytes);
     uint64_t first_row = 0;
     for (int i = 0; i < footer->num_row_groups(); ++i) {
       const auto group = footer->RowGroup(i);
       if (group->num_rows() <= 0) continue;
-      const Layout& layout = layouts.back();
       for (size_t f = 0; f < layout.fields.size(); ++f) {
         costs[layout.columns[f]].cover(cost_of(*group, layout.fields[f]));
       }
       const auto rows = static_cast<uint64_t>(group->num_rows());
       pieces.push_back({pieces.empty() ? 0 : pieces.back().first_row + pieces.back().rows, rows});
-      places.push_back({index, static_cast<uint32_t>(layouts.size() - 1), i, first_row});
+      places.push_back({index, layout_index, i, first_row});
       first_row += rows;
     }
   }
@@ -91,7 +93,11 @@ struct Table {
     return false;
   }
 
-  void add_layout(std::vector<ParquetField> fields, const DataFile& file) {
+  uint32_t layout_for(std::vector<ParquetField> fields, const DataFile& file) {
+    // Searching only the latest few keeps this quick even if all files differ.
+    for (size_t i = layouts.size(); i > 0 && i + 32 > layouts.size(); --i) {
+      if (layouts[i - 1].has_fields(fields)) return i - 1;
+    }
     std::vector<std::string> field_names;
     field_names.reserve(fields.size());
     for (const ParquetField& field : fields) field_names.push_back(field.name);
@@ -106,6 +112,7 @@ struct Table {
       widen(layout.columns[f], plain_type(layout.fields[f].type), file);
     }
     layouts.push_back(std::move(layout));
+    return layouts.size() - 1;
   }
 
   void widen(size_t column, const TypePointer& type, const DataFile& file) {

@@ -34,8 +34,8 @@ arrow::Status RecyclingPool::Allocate(int64_t size, int64_t alignment, uint8_t**
   if (size < 0 || alignment > 64) return arrow::Status::Invalid("cannot allocate ", size, " bytes");
   const size_t bytes = block_size(size);
   const std::scoped_lock lock(mutex_);
-  uint8_t* data =
-      bytes < kLeastMapped ? static_cast<uint8_t*>(std::aligned_alloc(64, bytes)) : take_block(bytes);
+  uint8_t* data = bytes < kLeastMapped ? static_cast<uint8_t*>(std::aligned_alloc(64, bytes))
+                                       : take_block(bytes);
   if (data == nullptr) return arrow::Status::OutOfMemory("the system refused ", size, " bytes");
   *out = data;
   ++users_;

@@ -9,7 +9,8 @@
 
 namespace headrace {
 
-std::unique_ptr<BatchReader> Source::read_using(size_t piece, std::span<const ColumnRequest> columns,
+std::unique_ptr<BatchReader> Source::read_using(size_t piece,
+                                                std::span<const ColumnRequest> columns,
                                                 const std::shared_ptr<RecyclingPool>&) const {
   return read(piece, columns);
 }
@@ -38,9 +39,10 @@ std::vector<std::string> Source::warnings(std::span<const ColumnRequest> columns
   for (const ColumnRequest& request : columns) {
     const std::string& name = schema().at(request.index).name;
     if (name == "Unnamed: 0" || name == "__index_level_0__") {
-      lines.push_back(fmt::format("Column {} of {} looks like the index of a data frame. If it "
-                                  "only numbers the rows, leave it out with ignore.",
-                                  quote(name), description()));
+      lines.push_back(
+          fmt::format("Column {} of {} looks like the index of a data frame. If it "
+                      "only numbers the rows, leave it out with ignore.",
+                      quote(name), description()));
     }
   }
   return lines;

@@ -108,8 +108,8 @@ std::string_view trim(std::string_view text) {
 }
 
 bool is_null_word(std::string_view text) {
-  static constexpr std::array kWords = {"NA"sv,   "NaN"sv,  "nan"sv,  "NAN"sv,  "-nan"sv, "-NaN"sv,
-                                        "null"sv, "NULL"sv, "Null"sv, "N/A"sv,  "n/a"sv,  "#N/A"sv,
+  static constexpr std::array kWords = {"NA"sv,   "NaN"sv,  "nan"sv,  "NAN"sv, "-nan"sv, "-NaN"sv,
+                                        "null"sv, "NULL"sv, "Null"sv, "N/A"sv, "n/a"sv,  "#N/A"sv,
                                         "#NA"sv,  "<NA>"sv, "NaT"sv,  "\\N"sv, "?"sv};
   return text.empty() || (text.size() <= 4 && !is_digit(text.back()) &&
                           std::ranges::find(kWords, text) != kWords.end());
@@ -183,8 +183,9 @@ std::string_view spell(Moment value, SpellBuffer& buffer, bool always_time) {
   const auto day = std::chrono::floor<std::chrono::days>(time);
   const std::chrono::year_month_day date(day);
   const auto rest = (time - day).count();
-  char* end = fmt::format_to(buffer.data(), "{:04}-{:02}-{:02}", static_cast<int>(date.year()),
-                             static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
+  char* end =
+      fmt::format_to(buffer.data(), "{:04}-{:02}-{:02}", static_cast<int>(date.year()),
+                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
   if (always_time || rest != 0 || value.nanoseconds != 0) {
     end = fmt::format_to(end, " {:02}:{:02}:{:02}", rest / 3600, rest / 60 % 60, rest % 60);
   }

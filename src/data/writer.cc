@@ -109,8 +109,8 @@ class Writer final : public TableWriter {
     }
     for (OutputColumn& column : computed) {
       const Computed& added = computed_.emplace_back(std::move(column));
-      fields.push_back(
-          arrow::field(is_utf8(added.name()) ? added.name() : printable(added.name()), added.type()));
+      fields.push_back(arrow::field(is_utf8(added.name()) ? added.name() : printable(added.name()),
+                                    added.type()));
     }
     std::unordered_set<std::string> names;
     for (const auto& field : fields) {

@@ -5,6 +5,7 @@
 #include <arrow/c/abi.h>
 #include <arrow/c/bridge.h>
 #include <arrow/io/file.h>
+#include <arrow/json/from_string.h>
 #include <fmt/core.h>
 #include <parquet/arrow/writer.h>
 
@@ -55,7 +56,8 @@ std::shared_ptr<arrow::Table> to_arrow(const TestTable& table) {
   arrow::FieldVector fields;
   arrow::ArrayVector arrays;
   for (const TestColumn& column : table) {
-    arrays.push_back(std::visit([](const auto& values) { return to_array(values); }, column.values));
+    arrays.push_back(
+        std::visit([](const auto& values) { return to_array(values); }, column.values));
     fields.push_back(arrow::field(column.name, arrays.back()->type()));
   }
   return arrow::Table::Make(arrow::schema(fields), arrays);
@@ -66,6 +68,31 @@ Dataset to_dataset(const std::shared_ptr<arrow::Table>& table) {
   PARQUET_THROW_NOT_OK(
       arrow::ExportRecordBatchReader(std::make_shared<arrow::TableBatchReader>(table), &stream));
   return Dataset::from_arrow(&stream);
+}
+
+std::shared_ptr<arrow::Array> array_of(const std::shared_ptr<arrow::DataType>& type,
+                                       std::string_view json) {
+  return arrow::json::ArrayFromJSONString(type, json).ValueOrDie();
+}
+
+std::shared_ptr<arrow::Table> table_of(
+    const std::vector<std::pair<std::string, std::shared_ptr<arrow::Array>>>& columns) {
+  arrow::FieldVector fields;
+  arrow::ArrayVector arrays;
+  for (const auto& [name, array] : columns) {
+    fields.push_back(arrow::field(name, array->type()));
+    arrays.push_back(array);
+  }
+  return arrow::Table::Make(arrow::schema(fields), arrays);
+}
+
+std::shared_ptr<arrow::Table> streamed(Dataset data, const Resources& resources) {
+  ArrowArrayStream stream;
+  Dataset(std::move(data)).to_arrow(&stream, resources);
+  PARQUET_ASSIGN_OR_THROW(const auto reader, arrow::ImportRecordBatchReader(&stream));
+  PARQUET_ASSIGN_OR_THROW(auto table, reader->ToTable());
+  PARQUET_THROW_NOT_OK(table->ValidateFull());
+  return table;
 }
 
 Dataset to_dataset(const TestTable& table) { return to_dataset(to_arrow(table)); }
@@ -80,7 +107,8 @@ void write_parquet(const arrow::Table& table, const std::string& path, size_t gr
       ->compression(arrow::Compression::SNAPPY)
       ->max_row_group_length(static_cast<int64_t>(group_rows));
   PARQUET_THROW_NOT_OK(parquet::arrow::WriteTable(
-      table, pool(), file, static_cast<int64_t>(group_rows), properties ? properties : usual.build(),
+      table, pool(), file, static_cast<int64_t>(group_rows),
+      properties ? properties : usual.build(),
       arrow_properties ? arrow_properties
                        : parquet::ArrowWriterProperties::Builder().store_schema()->build()));
   PARQUET_THROW_NOT_OK(file->Close());
