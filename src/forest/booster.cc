@@ -5,8 +5,7 @@
 
 #include "core/machine.h"
 #include "core/text.h"
-#include "forest/forest.h"
-#include "forest/route_kernels.h"
+#include "forest/scoring.h"
 
 namespace headrace {
 namespace {
@@ -17,7 +16,8 @@ constexpr size_t kLeastTreeRoom = 4 * kMiB;
 constexpr double kLargestLogitStep = 10;
 
 size_t widest_row(size_t features, size_t outputs) {
-  return std::max(Grower::row_bytes(BinLayout(features)), Gradients::row_bytes(outputs));
+  return std::max(scoring_row_bytes(BinLayout(features).row_bytes()),
+                  Gradients::row_bytes(outputs));
 }
 
 GrowOptions grow_options(const GradientBoostedTreesOptions& options, const TrainingData& data) {
@@ -150,8 +150,10 @@ void Booster::find_initial_scores() {
 
 void Booster::replay() {
   for (size_t i = 0; i < scores_.size(); ++i) {
-    score_rows(context_, *tiler_, initial_, trees_, data_.tables[i].bins, *scores_[i],
-               !trees_.empty());
+    const BinnedRows& bins = data_.tables[i].bins;
+    fill_scores(*tiler_, initial_, bins.rows, *scores_[i]);
+    add_trees(*tiler_, trees_, outputs_, bins, *scores_[i],
+              [&](size_t trees) { context_.progress().advance(trees); });
   }
   scores_are_current_ = true;
 }
@@ -184,16 +186,7 @@ void Booster::step() {
 double Booster::validate(std::span<const Tree> round) {
   const LabelledRows& table = data_.tables.back();
   BlockStore& scores = *scores_.back();
-  if (&table != &training_) {
-    tiler_->run(table.rows(), Grower::row_bytes(table.bins.layout), [&](const Tile& tile) {
-      const BinBlocks bins = table.bins.read(tile);
-      for (size_t k = 0; k < outputs_; ++k) {
-        scores.edit<float>(k * table.rows() + tile.first, tile.rows, tile.buffer, [&](float* out) {
-          add_leaf_values(round[k], bins, 0, tile.rows, nullptr, round[k].depth(), out);
-        });
-      }
-    });
-  }
+  if (&table != &training_) add_trees(*tiler_, round, outputs_, table.bins, scores);
   tiler_->run(table.rows(), LabelledRows::scored_row_bytes(outputs_), [&](const Tile& tile) {
     ScoredTile open = table.read(tile, scores, outputs_);
     evaluator_->add(tile.worker, open.rows(0, tile.rows), open.held_out());
@@ -234,9 +227,7 @@ void Booster::restore(const Snapshot& snapshot) {
   tree_bytes_ = bytes_of(trees_);
   for (const double value : values) history_.add(value);
   if (finished()) return;
-  uint64_t rows = 0;
-  for (const LabelledRows& table : data_.tables) rows += table.rows();
-  context_.progress().begin("Restoring", rows, "rows");
+  context_.progress().begin("Restoring", trees_.size() * scores_.size(), "trees");
   replay();
   context_.progress().end();
 }

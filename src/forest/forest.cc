@@ -4,34 +4,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "forest/route_kernels.h"
+#include "forest/scoring.h"
 
 namespace headrace {
-
-void score_rows(Context& context, Tiler& tiler, std::span<const float> initial,
-                std::span<const Tree> trees, const BinnedRows& bins, BlockStore& scores,
-                bool reports) {
-  // Enough rows to pay for bringing a tree into the cache, and few enough to stay there too.
-  constexpr size_t kRun = 1024;
-  std::vector<int> depths;
-  for (const Tree& tree : trees) depths.push_back(tree.depth());
-  tiler.run(bins.rows, bins.layout.row_bytes() + sizeof(float), [&](const Tile& tile) {
-    const BinBlocks blocks = trees.empty() ? BinBlocks() : bins.read(tile);
-    auto* out = reinterpret_cast<float*>(tile.buffer.data());
-    for (size_t output = 0; output < initial.size(); ++output) {
-      std::fill_n(out, tile.rows, initial[output]);
-      for (size_t first = 0; first < tile.rows; first += kRun) {
-        for (size_t i = output; i < trees.size(); i += initial.size()) {
-          context.check_stop();
-          add_leaf_values(trees[i], blocks, first, std::min(kRun, tile.rows - first), nullptr,
-                          depths[i], out + first);
-        }
-      }
-      scores.write(output * bins.rows + tile.first, tile.rows, out);
-    }
-    if (reports) context.progress().advance(tile.rows);
-  });
-}
 
 Forest::Forest(ModelInfo info, std::vector<Feature> features, std::vector<float> initial_scores,
                std::vector<Tree> trees)
@@ -104,7 +79,7 @@ void Forest::describe(Json& description) const {
 }
 
 size_t Forest::least_memory() const {
-  return binning_least_memory(used_) + Tiler::least_memory(bytes_per_row() + sizeof(float));
+  return binning_least_memory(used_) + Tiler::least_memory(scoring_row_bytes(bytes_per_row()));
 }
 
 void Forest::score(Context& context, Source& source, PieceRange pieces, BlockStore& scores) const {
@@ -115,8 +90,9 @@ void Forest::score(Context& context, Source& source, PieceRange pieces, BlockSto
   bins.store->keep_in_memory(
       (available - std::min(available, source.least_memory() + least_memory())) / 2);
   if (used_ > 0) bin_rows(context, source, pieces, features().first(used_), bins);
-  Tiler tiler(context, context.budget().available() / 2, layout.row_bytes() + sizeof(float));
-  score_rows(context, tiler, initial_scores_, trees_, bins, scores, used_ == 0);
+  Tiler tiler(context, context.budget().available() / 2, scoring_row_bytes(layout.row_bytes()));
+  fill_scores(tiler, initial_scores_, rows, scores);
+  add_trees(tiler, trees_, initial_scores_.size(), bins, scores);
 }
 
 }  // namespace headrace

@@ -10,13 +10,6 @@
 
 namespace headrace {
 
-/// Sets `scores`, shaped [outputs, rows], to `initial` plus the trees, where tree `i` belongs to
-/// output `i % outputs`. They are added in order, so these are the bits that training had.
-/// Advances the progress by the rows if `reports`.
-void score_rows(Context& context, Tiler& tiler, std::span<const float> initial,
-                std::span<const Tree> trees, const BinnedRows& bins, BlockStore& scores,
-                bool reports = false);
-
 class Forest final : public Predictor {
  public:
   Forest(ModelInfo info, std::vector<Feature> features, std::vector<float> initial_scores,

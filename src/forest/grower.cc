@@ -96,6 +96,7 @@ void Grower::start_tree(const TreeGradients& gradients, uint64_t index) {
             .min_examples = options_.min_examples,
             .noise = gradients.noise};
   tree_ = {};
+  level_begin_ = level_end_ = 0;
   pending_ = Pending::kReset;
   std::vector<uint64_t> ranks;
   const uint64_t key = random_key(options_.seed, Purpose::kTreeFeatures, index);
@@ -170,10 +171,10 @@ std::vector<Grower::Build> Grower::plan_builds(std::vector<Family>& level, size_
 }
 
 void Grower::build(std::span<const Build> wave, size_t group) {
-  std::vector<uint16_t> slot_of_node(tree_.nodes().size(), kNoSlot);
+  SlotTable slots(level_end_, tree_.nodes().size());
   std::vector<int64_t*> histograms;
   for (const Build& build : wave) {
-    slot_of_node[build.built->id] = static_cast<uint16_t>(histograms.size());
+    slots.set(build.built->id, histograms.size());
     histograms.push_back(build.built->histograms[group] = free_histograms_.back());
     free_histograms_.pop_back();
   }
@@ -181,6 +182,7 @@ void Grower::build(std::span<const Build> wave, size_t group) {
 
   const Pending pending = std::exchange(pending_, Pending::kNothing);
   const size_t stride = bins_.layout.stride;
+  const Router router(tree_, level_begin_, level_end_);
   const size_t unread = pending == Pending::kRoute ? 0 : bins_.layout.row_bytes() - stride;
   tiler_.run(bins_.rows, row_bytes(bins_.layout) - unread, [&](const Tile& tile) {
     const BinBlocks all = pending == Pending::kRoute ? bins_.read(tile) : BinBlocks();
@@ -193,7 +195,7 @@ void Grower::build(std::span<const Build> wave, size_t group) {
       ahead = {std::max(ahead.next, next_run),
                next_run + std::min(kLookaheadBytes, (tile.rows - first - rows) * stride)};
       builder_->add(tile.worker, rows, bins.get() + first * stride, nodes, codes.get() + first,
-                    slot_of_node.data(), ahead);
+                    slots, ahead);
     };
     if (pending == Pending::kNothing) {
       const auto nodes = nodes_->read<NodeId>(tile.first, tile.rows);
@@ -206,7 +208,7 @@ void Grower::build(std::span<const Build> wave, size_t group) {
       for (size_t first = 0; first < tile.rows; first += kRunRows) {
         const size_t rows = std::min(kRunRows, tile.rows - first);
         if (pending == Pending::kReset) std::fill_n(nodes + first, rows, 0);
-        if (pending == Pending::kRoute) route(tree_, all, first, rows, nodes + first);
+        if (pending == Pending::kRoute) router.route(all, first, rows, nodes + first);
         add(first, rows, nodes + first);
       }
     });
@@ -268,6 +270,7 @@ std::vector<Grower::Family> Grower::split_level(std::vector<Family>& level, bool
   }
   std::ranges::sort(nodes, {}, &Candidate::id);
   const GradientScale scale = gradients_->scale;
+  level_begin_ = std::exchange(level_end_, tree_.nodes().size());
   std::vector<Family> next;
   for (Candidate* node : nodes) {
     tree_.set_leaf(node->id, leaf_value(node->sums), node->sums.rows);
@@ -294,11 +297,20 @@ std::vector<Grower::Family> Grower::split_level(std::vector<Family>& level, bool
 
 void Grower::add_to_scores(const Tree& tree, BlockStore& scores, uint64_t first_score) {
   const bool routes = pending_ == Pending::kRoute;
+  const Router router(tree, level_begin_, level_end_);
+  const float* values = tree.values().data();
   tiler_.run(bins_.rows, row_bytes(bins_.layout), [&](const Tile& tile) {
     const BinBlocks bins = routes ? bins_.read(tile) : BinBlocks();
     const auto nodes = nodes_->read<NodeId>(tile.first, tile.rows);
     scores.edit<float>(first_score + tile.first, tile.rows, tile.buffer, [&](float* out) {
-      add_leaf_values(tree, bins, 0, tile.rows, nodes.get(), routes ? 1 : 0, out);
+      std::array<NodeId, kRunRows> leaves;
+      for (size_t first = 0; first < tile.rows; first += kRunRows) {
+        const size_t rows = std::min(kRunRows, tile.rows - first);
+        std::copy_n(nodes.get() + first, rows, leaves.begin());
+        if (routes) router.route(bins, first, rows, leaves.data());
+#pragma GCC unroll 8
+        for (size_t row = 0; row < rows; ++row) out[first + row] += values[leaves[row]];
+      }
     });
   });
 }

@@ -110,6 +110,9 @@ class Grower {
   SplitRules rules_;
   Tree tree_;
   std::vector<uint8_t> in_tree_;  // By feature.
+  // The nodes of the level that was split last.
+  size_t level_begin_ = 0;
+  size_t level_end_ = 0;
   // What the next pass must first do to `nodes_`.
   enum class Pending : uint8_t { kNothing, kReset, kRoute } pending_ = Pending::kNothing;
 };

@@ -1,7 +1,6 @@
 #include "forest/histogram_builder.h"
 
 #include <algorithm>
-#include <array>
 
 namespace headrace {
 namespace {
@@ -56,18 +55,18 @@ void HistogramBuilder::start(const HistogramShape& shape, std::span<int64_t* con
 }
 
 void HistogramBuilder::add(int worker, size_t rows, const uint8_t* bins, const NodeId* nodes,
-                           const GradientCode* codes, const uint16_t* slot_of_node,
-                           Lookahead& ahead) {
-  std::array<Pick, kRunRows> room;
-  std::span picks(room.data(), pick_rows(rows, nodes, codes, slot_of_node, room.data()));
+                           const GradientCode* codes, const SlotTable& slots, Lookahead& ahead) {
+  Picks picks;
+  pick_rows(rows, nodes, codes, slots, picks);
+  for (size_t i = 0; picks.has_outliers && i < picks.count; ++i) {
+    const size_t row = picks.row(i);
+    if (!is_in_range(codes[row])) add_outlier(picks.slot(i), bins + row * stride_, codes[row]);
+  }
   Stage* stages = lanes_[worker].stages.data();
-  while (!picks.empty()) {
-    const size_t staged = stage_rows(stride_, picks, bins, codes, stages);
-    const size_t row = picks[staged - 1] & 0xFFFF;
-    const size_t slot = picks[staged - 1] >> 16;
-    if (!is_in_range(codes[row])) add_outlier(slot, bins + row * stride_, codes[row]);
+  for (size_t next = 0; next < picks.count;) {
+    next = stage_rows(stride_, picks, next, bins, stages);
+    const size_t slot = picks.slot(next - 1);
     if (stages[slot].next == stages[slot].end) drain(worker, worker, slot, ahead);
-    picks = picks.subspan(staged);
   }
 }
 

@@ -14,9 +14,6 @@
 
 namespace headrace {
 
-/// Rows that `add` takes at once, at most.
-constexpr size_t kRunRows = 2048;
-
 class HistogramBuilder {
  public:
   HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride);
@@ -28,9 +25,9 @@ class HistogramBuilder {
   /// until they are finished.
   void start(const HistogramShape& shape, std::span<int64_t* const> histograms);
 
-  /// Each worker may call this concurrently.
+  /// At most kRunRows at once. Each worker may call this concurrently.
   void add(int worker, size_t rows, const uint8_t* bins, const NodeId* nodes,
-           const GradientCode* codes, const uint16_t* slot_of_node, Lookahead& ahead);
+           const GradientCode* codes, const SlotTable& slots, Lookahead& ahead);
 
   /// After the last `add`. Leaves running totals. Different slots may be finished concurrently.
   void finish(size_t slot);

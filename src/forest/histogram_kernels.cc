@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "forest/binned_rows.h"
 
@@ -10,9 +11,66 @@
 #include <hwy/foreach_target.h>  // Must precede highway.h.
 #include <hwy/highway.h>
 
+#include "core/lookup-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace headrace::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
+
+// Appends to `picks.places` and `kept`, and returns how many.
+template <class D>
+HWY_INLINE size_t pick_vector(D d, size_t row, const NodeId* nodes, const GradientCode* codes,
+                              const SlotTable& table, int32_t* places, int32_t* kept) {
+  const hn::Rebind<uint16_t, D> d16;
+  const auto in_level = hn::Sub(hn::PromoteTo(d, hn::LoadU(d16, nodes + row)),
+                                hn::Set(d, static_cast<int>(table.begin)));
+  const auto slot = lookup(d, table.slots.data(), table.size, hn::Max(in_level, hn::Zero(d)));
+  const auto code = hn::LoadU(d, reinterpret_cast<const int32_t*>(codes + row));
+  // Only kSkippedRow has the top bit of the hessian's field.
+  const auto wanted =
+      hn::Gt(hn::Or(hn::Or(in_level, slot), hn::ShiftLeft<16>(code)), hn::Set(d, -1));
+  const auto rows = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<int>(row)));
+  // Not CompressStore, which is microcoded on some CPUs.
+  hn::StoreU(hn::Compress(hn::Or(hn::ShiftLeft<16>(slot), rows), wanted), d, places);
+  hn::StoreU(hn::Compress(code, wanted), d, kept);
+  return hn::CountTrue(d, wanted);
+}
+
+void pick_rows_impl(size_t rows, const NodeId* nodes, const GradientCode* codes,
+                    const SlotTable& table, Picks& picks) {
+  const hn::CappedTag<int32_t, 16> d;
+  std::array<int32_t, kRunRows + 16> kept;
+  size_t count = 0;
+  size_t row = 0;
+  for (; row + hn::Lanes(d) <= rows; row += hn::Lanes(d)) {
+    // The next runs', which the hardware would forget while rows are added.
+    __builtin_prefetch(codes + row + 2 * kRunRows, 0, 2);
+    __builtin_prefetch(nodes + row + 2 * kRunRows, 0, 2);
+    count += pick_vector(d, row, nodes, codes, table, &picks.places[count], &kept[count]);
+  }
+  for (; row < rows; ++row) {
+    count += pick_vector(hn::CappedTag<int32_t, 1>(), row, nodes, codes, table,
+                         &picks.places[count], &kept[count]);
+  }
+  hn::StoreU(hn::Zero(d), d, &kept[count]);
+
+  const hn::CappedTag<int64_t, 8> wide;
+  const hn::Rebind<int32_t, decltype(wide)> narrow;
+  auto outliers = hn::FirstN(narrow, 0);
+  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
+    const auto code = hn::LoadU(narrow, &kept[i]);
+    const auto gradient = hn::ShiftRight<16>(code);
+    const auto low = hn::Or(hn::ShiftLeft<16>(code), hn::Set(narrow, 1));
+    const auto beyond = hn::Or(hn::Gt(hn::Abs(gradient), hn::Set(narrow, kGradientRange)),
+                               hn::Gt(low, hn::Set(narrow, kHessianRange << 16 | 1)));
+    outliers = hn::Or(outliers, beyond);
+    hn::StoreU(hn::Or(hn::ShiftLeft<39>(hn::PromoteTo(wide, hn::IfThenZeroElse(beyond, gradient))),
+                      hn::PromoteTo(wide, hn::IfThenElse(beyond, hn::Set(narrow, 1), low))),
+               wide, &picks.packed[i]);
+  }
+  picks.count = count;
+  picks.has_outliers = !hn::AllFalse(narrow, outliers);
+}
 
 void unpack_impl(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* histogram) {
   const hn::CappedTag<int64_t, 8> d;
@@ -68,87 +126,65 @@ auto with_stride(size_t stride, Use use) {
 }
 
 template <size_t kStride>
-size_t stage_rows_of(std::span<const Pick> picks, const uint8_t* bins, const GradientCode* codes,
-                     Stage* stages) {
-  for (size_t i = 0; i < picks.size(); ++i) {
-    const size_t row = picks[i] & 0xFFFF;
-    Stage& stage = stages[picks[i] >> 16];
+size_t stage_rows_of(const Picks& picks, size_t i, const uint8_t* bins, Stage* stages) {
+  for (const size_t count = picks.count; i < count;) {
+    Stage& stage = stages[picks.slot(i)];
     uint8_t* out = stage.next;
-    const bool fills = out + staged_row_bytes(kStride) == stage.end;
-    const GradientCode code = codes[row];
-    stage.next = out + staged_row_bytes(kStride);
+    const bool fills = (stage.next = out + staged_row_bytes(kStride)) == stage.end;
     __builtin_prefetch(out + 192, 1);
-    std::memcpy(out, bins + row * kStride, kStride);
-    uint64_t packed = pack(code);
-    if (fills || !is_in_range(code)) [[unlikely]] {
-      if (!is_in_range(code)) packed = pack(0);
-      std::memcpy(out + kStride, &packed, sizeof packed);
-      return i + 1;
-    }
-    std::memcpy(out + kStride, &packed, sizeof packed);
+    std::memcpy(out, bins + picks.row(i) * kStride, kStride);
+    std::memcpy(out + kStride, &picks.packed[i++], sizeof(int64_t));
+    if (fills) break;
   }
-  return picks.size();
+  return i;
 }
 
 // A few features at a time, so that their cells stay in the first-level cache.
 template <size_t kWidth>
-void sweep(const uint8_t* bins, const uint8_t* gradients, size_t row_bytes, size_t rows,
-           uint64_t* packed, Lookahead& ahead) {
-  const uint8_t* next = ahead.next;
-  const uint8_t* const end = ahead.end;
-  for (size_t at = 0; at < rows * row_bytes; at += row_bytes) {
-    const auto gradient = load<uint64_t>(gradients + at);
-#pragma GCC unroll 4
+void sweep(const uint8_t* bins, size_t to_gradient, size_t row_bytes, size_t rows, uint64_t* packed,
+           Lookahead& ahead) {
+  const size_t step = ahead.end - ahead.next >= static_cast<ptrdiff_t>(32 * rows) ? 32 : 0;
+  const uint8_t* next = step > 0 ? std::exchange(ahead.next, ahead.next + step * rows) : bins;
+#pragma GCC unroll 2
+  for (const uint8_t* end = bins + rows * row_bytes; bins < end; bins += row_bytes, next += step) {
+    const auto gradient = load<uint64_t>(bins + to_gradient);
+#pragma GCC unroll 2
     for (size_t f = 0; f < kWidth; f += 4) {
-      const auto four = load<uint32_t>(bins + at + f);
-      uint64_t* cells = packed + f * kPackedCells;
-      cells[four & 0xFF] += gradient;
-      cells[kPackedCells + (four >> 8 & 0xFF)] += gradient;
-      cells[2 * kPackedCells + (four >> 16 & 0xFF)] += gradient;
-      cells[3 * kPackedCells + (four >> 24)] += gradient;
+      // Loads are the bottleneck, so bins are taken four at a time.
+      const size_t four = load<uint32_t>(bins + f);
+      (packed + f * kPackedCells)[four & 0xFF] += gradient;
+      (packed + (f + 1) * kPackedCells)[four >> 8 & 0xFF] += gradient;
+      (packed + (f + 2) * kPackedCells)[four >> 16 & 0xFF] += gradient;
+      (packed + (f + 3) * kPackedCells)[four >> 24] += gradient;
     }
-    if (next < end) {
-      __builtin_prefetch(next, 0, 2);
-      next += 32;
-    }
+    __builtin_prefetch(next, 0, 2);
   }
-  ahead.next = next;
 }
 
 }  // namespace
 
+HWY_EXPORT(pick_rows_impl);
 HWY_EXPORT(unpack_impl);
 HWY_EXPORT(subtract_impl);
 
-size_t pick_rows(size_t rows, const NodeId* nodes, const GradientCode* codes,
-                 const uint16_t* slot_of_node, Pick* picks) {
-  size_t count = 0;
-#pragma GCC unroll 4
-  for (size_t row = 0; row < rows; ++row) {
-    const uint32_t slot = slot_of_node[nodes[row]];
-    picks[count] = slot << 16 | static_cast<uint32_t>(row);
-    // Only kSkippedRow has this bit of the hessian, and only kNoSlot has it of the slots.
-    count += ~(slot | codes[row]) >> 15 & 1;
-  }
-  return count;
+void pick_rows(size_t rows, const NodeId* nodes, const GradientCode* codes, const SlotTable& slots,
+               Picks& picks) {
+  HEADRACE_CHECK(rows <= kRunRows);
+  HWY_DYNAMIC_DISPATCH(pick_rows_impl)(rows, nodes, codes, slots, picks);
 }
 
-size_t stage_rows(size_t stride, std::span<const Pick> picks, const uint8_t* bins,
-                  const GradientCode* codes, Stage* stages) {
+size_t stage_rows(size_t stride, const Picks& picks, size_t first, const uint8_t* bins,
+                  Stage* stages) {
   return with_stride(stride, [&](auto fixed) {
-    return stage_rows_of<decltype(fixed)::value>(picks, bins, codes, stages);
+    return stage_rows_of<decltype(fixed)::value>(picks, first, bins, stages);
   });
 }
 
 void accumulate(size_t stride, const uint8_t* staged, size_t rows, uint64_t* packed,
                 Lookahead& ahead) {
-  for (size_t f = 0; f < stride;) {
-    const size_t left = stride - f;
-    const size_t width = left == 4 || left == 12 ? left : 8;
-    const auto run = width == 4 ? sweep<4> : width == 8 ? sweep<8> : sweep<12>;
-    run(staged + f, staged + stride, staged_row_bytes(stride), rows, packed + f * kPackedCells,
-        ahead);
-    f += width;
+  for (size_t f = 0; f < stride; f += 8) {
+    const auto run = stride - f == 4 ? sweep<4> : sweep<8>;
+    run(staged + f, stride - f, staged_row_bytes(stride), rows, packed + f * kPackedCells, ahead);
   }
 }
 

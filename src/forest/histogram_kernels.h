@@ -5,10 +5,12 @@
 // are unpacked into a histogram of int64s.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <vector>
 
+#include "core/math.h"
 #include "forest/histogram.h"
 #include "forest/tree.h"
 
@@ -18,23 +20,38 @@ constexpr size_t kMostPackedRows = 32767;
 /// Packed cells for each feature. The spare ones keep features off each other's cache sets.
 constexpr size_t kPackedCells = kMaxBins + 8;
 
-constexpr uint64_t pack(GradientCode code) {
-  return static_cast<uint64_t>(int64_t{gradient_field(code)}) << 39 |
-         static_cast<uint64_t>(hessian_field(code)) << 16 | 1;
-}
-
 /// A staged row is its bins, then its packed gradient.
 constexpr size_t staged_row_bytes(size_t stride) { return stride + sizeof(uint64_t); }
 
-/// A node whose rows are not wanted.
-constexpr uint16_t kNoSlot = 0xFFFF;
+/// Rows that are taken at once, at most.
+constexpr size_t kRunRows = 1024;
 
-/// A row that is wanted: its slot above its number within a run.
-using Pick = uint32_t;
+/// Which slot builds each node of one level. Rows at other nodes are not wanted.
+struct SlotTable {
+  SlotTable(size_t begin, size_t end)
+      : begin(begin), size(end - begin), slots(round_up(size, 16), -1) {}
+  void set(NodeId node, size_t slot) { slots[node - begin] = static_cast<int32_t>(slot); }
 
-/// Lists the rows that are not skipped and whose node has a slot, and returns how many.
-size_t pick_rows(size_t rows, const NodeId* nodes, const GradientCode* codes,
-                 const uint16_t* slot_of_node, Pick* picks);
+  size_t begin;
+  size_t size;
+  std::vector<int32_t> slots;
+};
+
+/// The rows of a run that are wanted and not skipped.
+struct Picks {
+  size_t slot(size_t i) const { return places[i] >> 16; }
+  size_t row(size_t i) const { return places[i] & 0xFFFF; }
+
+  size_t count = 0;
+  bool has_outliers = false;
+  // With room for a last whole vector.
+  std::array<int32_t, kRunRows + 16> places;
+  /// For a row that is out of range, the count alone.
+  std::array<int64_t, kRunRows + 16> packed;
+};
+
+void pick_rows(size_t rows, const NodeId* nodes, const GradientCode* codes, const SlotTable& slots,
+               Picks& picks);
 
 /// The free part of a slot's staging area.
 struct Stage {
@@ -42,10 +59,10 @@ struct Stage {
   uint8_t* end = nullptr;
 };
 
-/// Copies rows to their slots' stages and returns how many. It stops early after a row that fills
-/// its stage or is out of range; the latter is staged as a count alone.
-size_t stage_rows(size_t stride, std::span<const Pick> picks, const uint8_t* bins,
-                  const GradientCode* codes, Stage* stages);
+/// Copies picked rows, from `first` on, to their slots' stages. It stops after the last or after
+/// one that fills its stage, and returns the next.
+size_t stage_rows(size_t stride, const Picks& picks, size_t first, const uint8_t* bins,
+                  Stage* stages);
 
 /// Memory that will soon be read.
 struct Lookahead {

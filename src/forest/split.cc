@@ -39,8 +39,8 @@ Sums own_sums(const FeatureHistogram& cumulative, size_t bin) {
   return bin == 0 ? cumulative[0] : cumulative[bin] - cumulative[bin - 1];
 }
 
-void consider_numbers(const SplitRules& rules, uint32_t index, size_t bins,
-                      const FeatureHistogram& histogram, Split& best) {
+void consider_numbers(const SplitRules& rules, uint32_t index, const FeatureHistogram& histogram,
+                      Split& best) {
   const Sums total = histogram.total();
   const Sums missing = histogram[kMissingBin];
   const double unsplit = unsplit_score(rules, total);
@@ -55,7 +55,7 @@ void consider_numbers(const SplitRules& rules, uint32_t index, size_t bins,
     const size_t first_right = cut.cell == kMissingBin ? 1 : (cut.cell + next + 1) / 2;
     best = {
         .gain = cut.score - unsplit, .feature = index, .left_sums = histogram[cut.cell] - moved};
-    for (size_t bin = first_right; bin < bins; ++bin) best.right.add(bin);
+    for (size_t bin = first_right; bin < kMaxBins; ++bin) best.right.add(bin);
     const bool right_is_larger = 2 * best.left_sums.rows < total.rows;
     if (moves_missing || (missing.rows == 0 && right_is_larger)) best.right.add(kMissingBin);
   }
@@ -80,7 +80,7 @@ void SplitFinder::consider(const SplitRules& rules, uint32_t index, const Featur
                            const FeatureHistogram& histogram, Split& best) {
   if (histogram.total().hessian == 0) return;
   if (feature.role == Role::kNumerical) {
-    consider_numbers(rules, index, feature.bins(), histogram, best);
+    consider_numbers(rules, index, histogram, best);
   } else {
     consider_categories(rules, index, feature.bins(), histogram, best);
   }

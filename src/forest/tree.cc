@@ -1,6 +1,7 @@
 #include "forest/tree.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -8,9 +9,26 @@
 
 namespace headrace {
 
+std::optional<Threshold> BinSet::as_threshold() const {
+  const uint32_t turn = has(kMissingBin);
+  uint32_t members = 0;
+  for (const uint32_t word : words) members += std::popcount(word);
+  uint32_t at_top = 0;
+  for (size_t i = words.size(); i-- > 0;) {
+    at_top += std::countl_one(words[i]);
+    if (words[i] != UINT32_MAX) break;
+  }
+  if (members != at_top + turn) return std::nullopt;
+  return Threshold{turn, static_cast<uint32_t>(kMaxBins) - members};
+}
+
 NodeId Tree::split(NodeId leaf, uint32_t feature, const BinSet& right, double gain) {
   const auto left = static_cast<uint32_t>(nodes_.size());
   HEADRACE_CHECK(is_leaf(leaf) && left < std::numeric_limits<NodeId>::max());
+  if (leaf >= deepest_begin_) {
+    deepest_begin_ = left;
+    ++depth_;
+  }
   nodes_[leaf] = {feature, left, right};
   stats_[leaf].gain = gain;
   // A row at a leaf still reads a feature. Its parent's is sure to be there, and in the cache.
@@ -24,17 +42,6 @@ NodeId Tree::split(NodeId leaf, uint32_t feature, const BinSet& right, double ga
 void Tree::set_leaf(NodeId node, float value, uint64_t rows) {
   values_[node] = value;
   stats_[node].rows = rows;
-}
-
-int Tree::depth() const {
-  // Nodes are numbered level by level, so each level ends where its last split's children do.
-  int depth = 0;
-  for (size_t begin = 0, end = 1; end < nodes_.size(); ++depth) {
-    size_t next_end = end;
-    for (size_t i = begin; i < end; ++i) next_end += is_leaf(i) ? 0 : 2;
-    begin = std::exchange(end, next_end);
-  }
-  return depth;
 }
 
 void Tree::map_features(std::span<const uint32_t> new_index) {

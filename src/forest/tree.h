@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -15,11 +16,19 @@ namespace headrace {
 
 using NodeId = uint16_t;
 
+/// Bin b goes right if `(b - turn) % 256 >= first_right`. A turn of 1 takes missing values along.
+struct Threshold {
+  uint32_t turn = 0;
+  uint32_t first_right = kMaxBins;
+};
+
 struct BinSet {
   std::array<uint32_t, kMaxBins / 32> words{};
 
   void add(size_t bin) { words[bin / 32] |= 1U << bin % 32; }
   uint32_t has(size_t bin) const { return words[bin / 32] >> bin % 32 & 1; }
+  /// The same set in a form that is quicker to test, if there is one.
+  std::optional<Threshold> as_threshold() const;
 };
 
 /// A row moves to `left`, or to the node after that. A leaf is its own `left` and sends nothing
@@ -35,7 +44,7 @@ struct NodeStats {
   double gain = 0;
 };
 
-/// Children come after their parent.
+/// Nodes are numbered level by level, so they must be split in the order of their numbers.
 class Tree {
  public:
   /// A single leaf.
@@ -51,7 +60,7 @@ class Tree {
   bool is_leaf(size_t node) const { return nodes_[node].left == node; }
   size_t leaves() const { return (nodes_.size() + 1) / 2; }
   /// Steps that take every row to its leaf.
-  int depth() const;
+  int depth() const { return depth_; }
 
   /// Renumbers the features.
   void map_features(std::span<const uint32_t> new_index);
@@ -68,6 +77,8 @@ class Tree {
   std::vector<Node> nodes_;
   std::vector<float> values_;
   std::vector<NodeStats> stats_;
+  int depth_ = 0;
+  size_t deepest_begin_ = 0;  // The first node of the deepest level.
 };
 
 /// Hands over the encoded trees a little at a time, so that they are never in memory twice.

@@ -1,0 +1,63 @@
+#include "forest/flat_trees.h"
+
+#include <bit>
+
+namespace headrace {
+namespace {
+
+// Keeps a run to a megabyte or two.
+constexpr size_t kMostValues = 32768;
+constexpr uint32_t kNoColumn = UINT32_MAX;
+
+uint32_t four_times(uint32_t byte) { return byte * 0x01010101; }
+
+}  // namespace
+
+uint32_t FlatTrees::column_for(uint32_t feature, uint32_t turn) {
+  const uint32_t key = 2 * feature + turn;
+  if (key >= column_of_.size()) column_of_.resize(key + 1, kNoColumn);
+  if (column_of_[key] == kNoColumn) {
+    column_of_[key] = static_cast<uint32_t>(columns.size() * kBlockRows);
+    columns.push_back(key);
+  }
+  return column_of_[key];
+}
+
+bool FlatTrees::try_add(const Tree& tree) {
+  const int depth = tree.depth();
+  if (depth > kMaxDepth || values.size() >= kMostValues) return false;
+  depths.push_back(static_cast<uint8_t>(depth));
+  const size_t first_level = levels.size();
+  const size_t first_value = values.size();
+  levels.resize(first_level + depth);
+  values.resize(first_value + (size_t{1} << depth));
+  // As in a heap: the root is 1, and the children of n are 2n and 2n + 1.
+  std::vector<uint32_t> places(tree.nodes().size(), 1);
+  for (size_t i = 0; i < places.size(); ++i) {
+    const int level = static_cast<int>(std::bit_width(places[i])) - 1;
+    const uint32_t position = places[i] - (1U << level);
+    if (tree.is_leaf(i)) {
+      values[first_value + (position << (depth - level))] = tree.values()[i];  // It keeps left.
+      continue;
+    }
+    const Node& node = tree.nodes()[i];
+    places[node.left] = 2 * places[i];
+    places[node.left + 1] = 2 * places[i] + 1;
+    if (const auto threshold = node.right.as_threshold();
+        threshold && threshold->first_right < kMaxBins) {
+      thresholds.push_back({column_for(node.feature, threshold->turn), four_times(position),
+                            four_times(255 - threshold->first_right)});
+      ++levels[first_level + level].thresholds;
+      continue;
+    }
+    SetSplit& split =
+        sets.emplace_back(SetSplit{column_for(node.feature, 0), four_times(position), {}});
+    for (size_t bin = 0; bin < kMaxBins; ++bin) {
+      split.right[bin / 128 * 16 + bin % 16] |= node.right.has(bin) << bin / 16 % 8;
+    }
+    ++levels[first_level + level].sets;
+  }
+  return true;
+}
+
+}  // namespace headrace
