@@ -148,13 +148,15 @@ class WatchedFiles final : public FileSystem {
       return file_->map(offset, size);
     }
     void write_at(uint64_t offset, std::span<const std::byte> bytes) override {
-      if ((owner_.bytes_written += bytes.size()) > owner_.limit) throw ResourceError("Disk full.");
+      owner_.bytes_written += bytes.size();
+      if (owner_.bytes_written > owner_.limit) throw ResourceError("Disk full.");
       file_->write_at(offset, bytes);
     }
 
    private:
     void count_read(uint64_t offset, size_t size) const {
-      if ((owner_.bytes_read += size) > owner_.limit) throw IoError("Bad sector.");
+      owner_.bytes_read += size;
+      if (owner_.bytes_read > owner_.limit) throw IoError("Bad sector.");
       owner_.lowest_offset = std::min(owner_.lowest_offset.load(), offset);
     }
 
