@@ -159,7 +159,8 @@ class Reader {
   }
 
   void survey_columns() {
-    std::vector<SurveyRequest> requests = {label_request(source_, roles_.label, options_.task)};
+    LabelChooser label(source_, roles_.label, options_.task);
+    std::vector<SurveyRequest> requests = {label.request()};
     if (roles_.weights) {
       requests.push_back({.column = {*roles_.weights, Reading::kNumber}, .finds_largest = true});
     }
@@ -179,7 +180,7 @@ class Reader {
         const bool as_found = feature.role == Role::kNumerical || column.type == ColumnType::kText;
         is_id[f] = as_found && looks_like_id(column, summary) ? 1 : 0;
       } else if (request == 0) {
-        data_.label = choose_label(source_, roles_.label, options_.task, summary);
+        label.see(summary);
       } else if (split_ && request == others - 1) {
         split_->choose_cut(source_, choose_validation_ratio(options_, data_.all_rows, false),
                            summary);
@@ -188,6 +189,7 @@ class Reader {
       }
     };
     survey(context_, source_, my_pieces(source_), requests, use);
+    data_.label = label.finish(context_, my_pieces(source_));
     data_.weight_exponent = weights_.exponent;
     write_notes(requests, is_id);
   }

@@ -14,7 +14,7 @@ constexpr size_t kMostAmbiguousValues = 20;
 // Leaves float scores room to overshoot.
 constexpr double kLargestTarget = 1e30;
 
-bool is_whole(double value) { return std::abs(value) <= 0x1p53 && value == std::floor(value); }
+bool is_whole(double value) { return std::abs(value) < 0x1p53 && value == std::floor(value); }
 
 std::string text_of(double value, ColumnType type) {
   if (type == ColumnType::kBoolean && (value == 0 || value == 1)) {
@@ -40,7 +40,7 @@ std::vector<double> finite_values(const std::map<Key, std::string>& distinct) {
 
 bool wants_classes(const Column& column, std::string_view task, const ColumnSummary& summary) {
   if (!task.empty()) return task == "classification";
-  if (column.type == ColumnType::kText || column.type == ColumnType::kBoolean) return true;
+  if (column.type == ColumnType::kBoolean) return true;
   if (!summary.distinct) return false;
   const auto values = finite_values(*summary.distinct);
   if (values.size() <= 2) return true;
@@ -53,13 +53,34 @@ bool wants_classes(const Column& column, std::string_view task, const ColumnSumm
   return false;
 }
 
-void set_classes(Label& label, ColumnType type, const std::map<Key, std::string>& distinct) {
-  if (type == ColumnType::kText) {
+std::optional<int64_t> integer_of(const std::string& text) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && text == std::to_string(value) ? std::optional(value)
+                                                               : std::nullopt;
+}
+
+bool loses_digits(double value) { return std::abs(value) >= 0x1p53; }
+
+bool needs_text(ColumnType type, const std::map<Key, std::string>& distinct) {
+  return type == ColumnType::kDate || type == ColumnType::kTimestamp ||
+         (type == ColumnType::kInteger &&
+          std::ranges::any_of(finite_values(distinct), loses_digits));
+}
+
+void set_text_classes(Label& label, ColumnType type, const std::map<Key, std::string>& distinct) {
+  for (const auto& [key, text] : distinct) label.classes.push_back(text);
+  const auto is_integer = [](const std::string& text) { return integer_of(text).has_value(); };
+  if (type == ColumnType::kInteger && std::ranges::all_of(label.classes, is_integer)) {
     label.type = type;
-    for (const auto& [key, text] : distinct) label.classes.push_back(text);
+    std::ranges::sort(label.classes, {}, integer_of);
+  } else {
+    label.type = ColumnType::kText;
     std::ranges::sort(label.classes);
-    return;
   }
+}
+
+void set_number_classes(Label& label, ColumnType type, const std::map<Key, std::string>& distinct) {
   const auto values = finite_values(distinct);
   // By the values and not the file's type, since a CSV file cannot tell 1.0 from 1.
   label.type = type == ColumnType::kBoolean            ? type
@@ -75,27 +96,48 @@ std::string Label::describe() const {
                      is_classification() ? " into " + quote_list(classes) : "");
 }
 
-SurveyRequest label_request(const Source& source, size_t column, std::string_view task) {
-  const bool text = source.schema()[column].type == ColumnType::kText && task != "regression";
-  return {.column = {column, text ? Reading::kText : Reading::kNumber},
-          .distinct_limit = kMostDistinct,
-          .keeps_text = text};
+Reading Label::reading() const {
+  const auto is_long = [](const std::string& text) { return loses_digits(value_of(text)); };
+  const bool long_integers = type == ColumnType::kInteger && std::ranges::any_of(classes, is_long);
+  return type == ColumnType::kText || long_integers ? Reading::kText : Reading::kNumber;
 }
 
-Label choose_label(const Source& source, size_t column, std::string_view task,
-                   const ColumnSummary& summary) {
-  const Column& found = source.schema()[column];
+LabelChooser::LabelChooser(Source& source, size_t column, std::string task)
+    : source_(source),
+      task_(std::move(task)),
+      request_{.column = {column, Reading::kNumber}, .distinct_limit = kMostDistinct} {
+  if (source.schema()[column].type == ColumnType::kText && task_ != "regression") read_as_text();
+}
+
+void LabelChooser::read_as_text() {
+  task_ = "classification";
+  request_.column.reading = Reading::kText;
+  request_.keeps_text = true;
+}
+
+Label LabelChooser::finish(Context& context, PieceRange pieces) {
+  while (!label_) {
+    read_as_text();
+    survey(context, source_, pieces, {&request_, 1},
+           [&](size_t, const ColumnSummary& summary) { see(summary); });
+  }
+  return *label_;
+}
+
+void LabelChooser::see(const ColumnSummary& summary) {
+  const Column& found = source_.schema()[request_.column.index];
   Label label{.name = found.name};
   const std::string subject =
-      fmt::format("Label {} of {}", quote(found.name), source.description());
+      fmt::format("Label {} of {}", quote(found.name), source_.description());
   if (summary.distinct && summary.distinct->empty()) {
     fail<DataError>("{} is missing in every row. Name another column.", subject);
   }
-  if (!wants_classes(found, task, summary)) {
+  if (!wants_classes(found, task_, summary)) {
     const double median =
         summary.sample.empty() ? 0 : number_of(summary.sample[summary.sample.size() / 2]);
     label.offset = std::isfinite(median) ? median : 0;
-    return label;
+    label_ = label;
+    return;
   }
   if (!summary.distinct) {
     fail<DataError>(
@@ -103,7 +145,9 @@ Label choose_label(const Source& source, size_t column, std::string_view task,
         "are amounts, set task to 'regression'.",
         subject, format_count(kMostDistinct));
   }
-  set_classes(label, found.type, *summary.distinct);
+  if (!request_.keeps_text && needs_text(found.type, *summary.distinct)) return;
+  (request_.keeps_text ? set_text_classes : set_number_classes)(label, found.type,
+                                                                *summary.distinct);
   if (label.classes.size() < 2) {
     fail<DataError>(
         "{} has only one class, {}, so there is nothing to learn. Add rows of another "
@@ -114,7 +158,7 @@ Label choose_label(const Source& source, size_t column, std::string_view task,
     fail<DataError>("{} has classes that are not UTF-8 text: {}. Save the data as UTF-8.", subject,
                     quote_list(label.classes));
   }
-  return label;
+  label_ = label;
 }
 
 void write_label(ByteWriter& out, const Label& label) {
@@ -141,18 +185,17 @@ Label read_label(ByteReader& in) {
 }
 
 LabelEncoder::LabelEncoder(const Label& label, const Source& source)
-    : label_(label), source_(source) {
+    : label_(label), source_(source), reads_text_(label.reading() == Reading::kText) {
   for (size_t i = 0; i < label.classes.size(); ++i) {
     const std::string& text = label.classes[i];
-    classes_[label.type == ColumnType::kText ? key_of(text) : key_of(value_of(text))] =
-        static_cast<float>(i);
+    classes_[reads_text_ ? key_of(text) : key_of(value_of(text))] = static_cast<float>(i);
   }
 }
 
 void LabelEncoder::encode(const Batch& batch, size_t column, std::span<double> numbers,
                           float* targets) const {
   const size_t rows = batch.rows();
-  if (label_.type == ColumnType::kText) {
+  if (reads_text_) {
     const TextColumn text = batch.text(column);
     for (size_t row = 0; row < rows; ++row) {
       if (text.is_missing(row)) refuse(batch.first_row + row, "");

@@ -1,6 +1,7 @@
 // What is predicted, and how labels and weights become the floats that learners and metrics use.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -25,16 +26,32 @@ struct Label {
   std::string task() const { return is_classification() ? "classification" : "regression"; }
   /// Scores for each row: one, or one for each class if there are more than two.
   size_t outputs() const { return classes.size() > 2 ? classes.size() : 1; }
-  Reading reading() const { return type == ColumnType::kText ? Reading::kText : Reading::kNumber; }
+  Reading reading() const;
   /// "Label: 'income', classification into '<=50K', '>50K'"
   std::string describe() const;
 };
 
-/// `task` may be empty.
-SurveyRequest label_request(const Source& source, size_t column, std::string_view task);
-/// Settles the task and the classes. Throws DataError if they are ambiguous or unusable.
-Label choose_label(const Source& source, size_t column, std::string_view task,
-                   const ColumnSummary& summary);
+/// Settles the task and the classes. Its errors are DataErrors.
+class LabelChooser {
+ public:
+  /// `task` may be empty. `source` must be prepared, and outlive this.
+  LabelChooser(Source& source, size_t column, std::string task);
+
+  /// To go into a survey, whose summary `see` is then shown.
+  const SurveyRequest& request() const { return request_; }
+  void see(const ColumnSummary& summary);
+
+  /// Surveys the column again, as text, if its classes are dates or too long for a double.
+  Label finish(Context& context, PieceRange pieces);
+
+ private:
+  void read_as_text();
+
+  Source& source_;
+  std::string task_;
+  SurveyRequest request_;
+  std::optional<Label> label_;
+};
 
 void write_label(ByteWriter& out, const Label& label);
 Label read_label(ByteReader& in);
@@ -54,6 +71,7 @@ class LabelEncoder {
 
   const Label& label_;
   const Source& source_;
+  bool reads_text_;
   std::unordered_map<Key, float> classes_;
 };
 
