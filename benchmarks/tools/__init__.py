@@ -63,6 +63,10 @@ TOOLS = {
 
 
 def installed_version(library: str) -> str | None:
+    if library == HEADRACE:  # A developer's build has no package metadata.
+        import headrace
+
+        return headrace.__version__
     # XGBoost is also published without its GPU code, under another name.
     for name in (library, f"{library}-cpu"):
         try:

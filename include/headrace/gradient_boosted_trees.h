@@ -28,7 +28,7 @@ struct GradientBoostedTreesOptions : LearnerOptions {
         std::tuple{
             Field{"num_trees", &Self::num_trees, between(1, 1e7),
                   "Most rounds of boosting; past two classes a round has a tree for each. By "
-                  "default 1000 with early stopping and 100 without."},
+                  "default 1000 with early stopping and 200 without."},
             Field{"max_depth", &Self::max_depth, between(1, 15),
                   "Most splits from the root to a leaf: depth 8 has up to 256 leaves."},
             Field{"learning_rate", &Self::learning_rate, above_zero_up_to(1),

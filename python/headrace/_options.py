@@ -65,7 +65,7 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
         validation_time: Hold out the latest rows by this column, not random ones.
         validation_group: Hold out whole groups of rows that share a value in this column.
         num_trees: Most rounds of boosting; past two classes a round has a tree for each. By default
-            1000 with early stopping and 100 without.
+            1000 with early stopping and 200 without.
         max_depth: Most splits from the root to a leaf: depth 8 has up to 256 leaves. By default 6.
         learning_rate: Share of each tree's correction that is kept. By default 0.05.
         subsample: Share of the rows that each round learns from. By default 0.8.

@@ -12,7 +12,7 @@ namespace headrace {
 namespace {
 
 constexpr int kTreesWithEarlyStopping = 1000;
-constexpr int kTreesWithout = 100;
+constexpr int kTreesWithout = 200;
 
 // Fills in the defaults that depend on the data.
 GradientBoostedTreesOptions resolve(GradientBoostedTreesOptions options, const TrainingData& data) {

@@ -13,14 +13,12 @@
 namespace headrace {
 namespace {
 
-double knob(const char* n, double d) {
-  const char* v = getenv(n);
-  return v ? atof(v) : d;
-}
 // Categories are ordered as if each had this many more rows at the node's mean.
-const double kSmoothingRows = knob("K_SMOOTH", 10);
-// Ordering levels by their own gradients finds gain in pure noise: 2/pi of `noise` for each level.
-const double kChanceGainPerLevel = knob("K_CHANCE", 0.64);
+constexpr double kSmoothingRows = 1;
+// Ordering levels by their own gradients finds gain in pure noise: 2/pi of `noise` for each level
+// on average, and more for the luckiest of several features. Without this charge, columns with
+// many levels crowd out the rest and overfit.
+constexpr double kChanceGainPerLevel = 0.8;
 
 // The score that a split must pass before it gains anything. Rounding adds a variance of up to 1/4
 // for each row, and a split that finds no more than that has found nothing.
