@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import headrace as hr
 import pyarrow.parquet as pq
 
+import headrace as hr
 from benchmarks import tools
 from benchmarks.tables import LABEL
 

@@ -12,11 +12,12 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Every form that is respelled holds one of + , - . / (a range), or the T or F of a boolean.
+// Every form that is respelled holds a space, tab or one of + - . / (all below '0'), or the T or F
+// of a boolean.
 template <class D>
 HWY_INLINE bool has_respelling_sign(D d, const uint8_t* bytes) {
   const auto v = hn::LoadU(d, bytes);
-  const auto in_range = hn::Lt(hn::Sub(v, hn::Set(d, '+')), hn::Set(d, 5));
+  const auto in_range = hn::Lt(v, hn::Set(d, '0'));
   const auto letter = hn::Or(hn::Eq(v, hn::Set(d, 'T')), hn::Eq(v, hn::Set(d, 'F')));
   return !hn::AllFalse(d, hn::Or(in_range, letter));
 }

@@ -68,7 +68,7 @@ class TextBuilder final : public CsvColumnBuilder {
       } else if (text.empty() || (field.quoted == 0 && is_null_field(text))) {
         out_.add_missing();
       } else {
-        out_.add(native_ || !may_be_respelled(text) ? text : respell(text, buffer));
+        out_.add_unless_empty(native_ || !may_be_respelled(text) ? text : respell(text, buffer));
       }
     }
     return rows;

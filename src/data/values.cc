@@ -197,6 +197,7 @@ std::string_view spell(Moment value, SpellBuffer& buffer, bool always_time) {
 }
 
 std::string_view respell(std::string_view text, SpellBuffer& buffer) {
+  text = trim(text);
   if (text.size() < 3) return text;
   if (text[0] == 'T' || text[0] == 'F') {
     const auto flag = parse_boolean(text);

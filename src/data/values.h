@@ -53,17 +53,18 @@ std::string_view spell(Moment value, SpellBuffer& buffer, bool always_time = fal
 constexpr std::string_view spell(bool value) { return value ? "true" : "false"; }
 
 /// Turns what other tools write for a typed value (7.0, 1e+05, True, 2024-02-29T00:00:00Z) into
-/// what `spell` gives for it. Any other text, such as 007, 1.10 or 12e3, is returned as it is.
+/// what `spell` gives for it. Any other text, such as 007, 1.10 or 12e3, loses only the spaces
+/// around it.
 std::string_view respell(std::string_view text, SpellBuffer& buffer);
 
 /// A quick test that most ids and words fail, and that all text which `respell` changes passes.
 inline bool may_be_respelled(std::string_view text) {
   const size_t size = text.size();
-  if (size < 3) return false;
+  if (size < 3) return size > 0 && (text.front() <= ' ' || text.back() <= ' ');
   // The point, or a sign, is at one of a few places. Testing them all saves hard branches.
   const auto is_mark = [&](size_t i) { return text[i] <= '/'; };
   return is_mark(0) | is_mark(1) | is_mark(2) | is_mark(size - 2) | is_mark(size > 4 ? 4 : 0) |
-         (text[0] == 'T') | (text[0] == 'F');
+         is_mark(size - 1) | (text[0] == 'T') | (text[0] == 'F');
 }
 
 /// False only if `respell` changes no part of `bytes`. Far quicker than asking for each part.

@@ -5,7 +5,8 @@
 namespace headrace {
 namespace {
 
-// Keeps a run to a megabyte or two.
+// Keep a run to a megabyte or two, and a pass over a tile short enough for a prompt stop.
+constexpr size_t kMostTrees = 512;
 constexpr size_t kMostValues = 32768;
 constexpr uint32_t kNoColumn = UINT32_MAX;
 
@@ -25,7 +26,8 @@ uint32_t FlatTrees::column_for(uint32_t feature, uint32_t turn) {
 
 bool FlatTrees::try_add(const Tree& tree) {
   const int depth = tree.depth();
-  if (depth > kMaxDepth || values.size() >= kMostValues) return false;
+  if (depth > kMaxDepth || values.size() >= kMostValues || depths.size() >= kMostTrees)
+    return false;
   depths.push_back(static_cast<uint8_t>(depth));
   const size_t first_level = levels.size();
   const size_t first_value = values.size();

@@ -8,6 +8,7 @@
 
 #include "core/random.h"
 #include "core/text.h"
+#include "model/lookalikes.h"
 #include "model/roles.h"
 #include "model/validation.h"
 
@@ -123,6 +124,9 @@ class Reader {
     survey_columns();
     announce(context_, data_);
     fill_table(source_, data_.tables[0], weights_);
+    warn_of_lookalikes(data_.label.name, data_.label.classes);
+    for (const Feature& feature : data_.features)
+      warn_of_lookalikes(feature.name, feature.categories);
     if (validation != nullptr) {
       const Weights weights =
           roles_.weights ? Weights::measure(context_, *validation, my_pieces(*validation),
@@ -208,6 +212,12 @@ class Reader {
           feature.role == Role::kNumerical
               ? ", but is used as a number. If it is one, name it in ignore or in categorical"
               : ": no value repeats, so trees cannot use it. Name it in ignore"));
+    }
+  }
+
+  void warn_of_lookalikes(const std::string& column, std::span<const std::string> values) {
+    if (const auto warning = find_lookalikes(column, values)) {
+      context_.progress().warn(data_.warnings.emplace_back(*warning));
     }
   }
 

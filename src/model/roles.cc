@@ -80,6 +80,8 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
                                    ColumnRoles& roles, std::vector<std::string>& warnings) {
   const auto& schema = source.schema();
   std::erase_if(roles.features, [&](size_t i) {
+    // What a separator at the end of each line leaves.
+    if (schema[i].type == ColumnType::kNull && schema[i].name.starts_with("Unnamed: ")) return true;
     if (schema[i].type != ColumnType::kUnsupported) return false;
     if (is_named(options.features, schema[i].name)) {
       fail<DataError>(

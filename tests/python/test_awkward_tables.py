@@ -141,3 +141,28 @@ def test_a_class_that_training_never_saw_is_named(table, model):
 def test_no_rows_give_no_predictions(table, model):
     empty = take(table, slice(0))
     assert (model.predict(empty).shape, model.predict_proba(empty).shape) == ((0,), (0, 2))
+
+
+@pytest.mark.parametrize("variant", ["ZüRICH", "Zürich.", "Zu\u0308rich", "\uff3aürich"])
+def test_two_spellings_of_a_category_get_a_warning(variant, capsys):
+    others = ["Zurich", "Zärich", "a", "A"]
+    fit({"c": ["Zürich", *others] * 10, "y": [0, 1] * 25}, num_trees=1)
+    assert "spelled differently" not in capsys.readouterr().err
+    fit({"c": ["Zürich", variant] * 10, "y": [0, 1] * 10}, num_trees=1)
+    assert "spelled differently" in capsys.readouterr().err
+
+
+def test_padding_and_a_trailing_separator_change_nothing(tmp_path):
+    rows = [("x", "c", "y")] + [(str(i), "ab"[i % 2], str(i % 3 % 2)) for i in range(60)]
+    prints = set()
+    for name, (separator, end) in enumerate([(",", ""), (" , ", ""), (",", ",")]):
+        path = tmp_path / f"{name}.csv"
+        path.write_text("".join(f"{separator.join(row)}{end}\n" for row in rows))
+        prints.add(fit(path, num_trees=3).describe()["fingerprint"])
+    assert len(prints) == 1
+
+
+def test_dates_as_classes_keep_their_spelling():
+    days = np.array(["2020-01-01", "2020-01-02"] * 50, "datetime64[D]")
+    model = fit({"x": np.arange(100) % 2, "y": days})
+    assert model.predict({"x": [1, 0]}).tolist() == ["2020-01-02", "2020-01-01"]
