@@ -40,7 +40,10 @@ Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
       budget_(make_budget(resources, pool_.threads())),
       progress_(resources.quiet || comm_->rank() != 0, resources.on_message) {
   cap_simd_from_environment();
-  if (!scratch_.empty()) scratch_file();  // Refuses a bad folder now, not hours into the job.
+  if (scratch_.empty()) return;
+  // Refuses a bad folder now, not hours into the job.
+  file_system_for(scratch_);
+  scratch_file();
 }
 
 std::unique_ptr<BlockStore> Context::make_store(uint64_t size) {

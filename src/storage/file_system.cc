@@ -6,6 +6,10 @@
 namespace headrace {
 
 std::shared_ptr<FileSystem> file_system_for(std::string& uri) {
+  // The system would cut the path there, and so use another file than the one that was named.
+  if (uri.find('\0') != std::string::npos) {
+    fail<OptionError>("Path {} holds a NUL byte, which no file's name can. Remove it.", quote(uri));
+  }
   const size_t scheme_end = uri.find("://");
   if (uri.starts_with("file://")) {
     uri.erase(0, scheme_end + 3);
