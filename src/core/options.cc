@@ -10,7 +10,7 @@ namespace headrace::detail {
 namespace {
 
 std::string range_in_words(const Rule& rule, bool show_high) {
-  const std::string low =
+  std::string low =
       fmt::format(fmt::runtime(rule.excludes_low ? "above {}" : "at least {}"), rule.low);
   if (!show_high) return low;
   return fmt::format("{} and {} {}", low, rule.excludes_high ? "below" : "at most", rule.high);
