@@ -1,6 +1,7 @@
 #include "core/thread_pool.h"
 
 #include <algorithm>
+#include <chrono>
 #include <system_error>
 #include <utility>
 
@@ -10,19 +11,24 @@
 namespace headrace {
 namespace {
 
-// Rounds follow each other within microseconds, and waking a sleeper takes longer than that.
-uint32_t await_change(const std::atomic<uint32_t>& value, uint32_t old) {
-  for (int spin = 0; spin < 400 && value == old; ++spin) std::this_thread::yield();
-  value.wait(old);
-  return value;
+// Rounds follow each other within microseconds, and waking a sleeper takes longer than that. It
+// does not yield, which on a busy machine would give away a whole time slice.
+template <class Done>
+void spin_briefly(Done done) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+  while (!done() && std::chrono::steady_clock::now() < end) {
+  }
 }
 
 }  // namespace
 
 ThreadPool::~ThreadPool() {
-  task_ = nullptr;
-  ++round_;
-  round_.notify_all();
+  {
+    const std::scoped_lock lock(mutex_);
+    ending_ = true;
+    ++round_;
+  }
+  round_began_.notify_all();
   for (std::thread& helper : helpers_) helper.join();
 }
 
@@ -40,25 +46,41 @@ void ThreadPool::run(size_t count, int workers, const Task& task) {
     fail<ResourceError>("The system refused to start {} threads ({}). Set threads to {} or less.",
                         workers, error.what(), helpers_.size() + 1);
   }
-  task_ = &task;
-  count_ = count;
-  workers_ = workers;
-  next_ = 0;
-  busy_ = static_cast<uint32_t>(helpers_.size());
-  ++round_;
-  round_.notify_all();
+  {
+    const std::scoped_lock lock(mutex_);
+    task_ = &task;
+    count_ = count;
+    workers_ = workers;
+    next_ = 0;
+    ++round_;
+  }
+  round_began_.notify_all();
   work(0);
-  for (uint32_t busy = busy_; busy > 0;) busy = await_change(busy_, busy);
+  const auto all_left = [&] { return busy_ == 0; };
+  spin_briefly(all_left);
+  std::unique_lock lock(mutex_);
+  workers_ = 0;
+  helpers_left_.wait(lock, all_left);
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
 void ThreadPool::serve(int worker, uint32_t seen) {
   const DefaultFloatMode float_mode;
+  const auto began = [&] { return round_ != seen; };
   while (true) {
-    seen = await_change(round_, seen);
-    if (task_ == nullptr) return;
-    if (worker < workers_) work(worker);
-    if (--busy_ == 0) busy_.notify_all();
+    spin_briefly(began);
+    std::unique_lock lock(mutex_);
+    round_began_.wait(lock, began);
+    if (ending_) return;
+    seen = round_;
+    if (worker >= workers_) continue;
+    ++busy_;
+    lock.unlock();
+    work(worker);
+    lock.lock();
+    const bool last = --busy_ == 0;
+    lock.unlock();
+    if (last) helpers_left_.notify_one();
   }
 }
 
@@ -68,7 +90,7 @@ void ThreadPool::work(int worker) {
       (*task_)(i, worker);
     } catch (...) {
       next_ = count_;
-      const std::scoped_lock lock(error_mutex_);
+      const std::scoped_lock lock(mutex_);
       if (!error_ || i < error_index_) {
         error_ = std::current_exception();
         error_index_ = i;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -35,16 +36,18 @@ class ThreadPool {
 
   int threads_;
   std::vector<std::thread> helpers_;
-  std::atomic<uint32_t> round_ = 0;
-  std::atomic<uint32_t> busy_ = 0;
   std::atomic<size_t> next_ = 0;
 
-  // Written before `round_` advances, and constant until `busy_` is 0 again.
-  const Task* task_ = nullptr;  // Null tells the helpers to end.
+  // The rest changes under the mutex. The atomics are also watched without it.
+  std::mutex mutex_;
+  std::condition_variable round_began_;
+  std::condition_variable helpers_left_;
+  std::atomic<uint32_t> round_ = 0;
+  std::atomic<int> busy_ = 0;
+  bool ending_ = false;
+  const Task* task_ = nullptr;
   size_t count_ = 0;
-  int workers_ = 0;
-
-  std::mutex error_mutex_;
+  int workers_ = 0;  // 0 once every task has started, so nobody waits for a helper that is late.
   std::exception_ptr error_;
   size_t error_index_ = 0;
 };

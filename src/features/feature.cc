@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "core/text.h"
 #include "features/bin_kernels.h"
@@ -32,11 +33,14 @@ double edge_between(Key low_key, Key high_key) {
 
 std::vector<double> edges_by_rank(std::span<const Key> sample) {
   const size_t heavy = sample.size() / (kMaxEdges + 1) + 1;
-  size_t heavy_left = 0;
+  size_t owed = 0;  // Edges beside heavy values, which light bins must not use up.
+  bool after_heavy = false;
   size_t light_rows_left = 0;
   size_t runs_left = 0;
   for_each_run(sample, [&](Key, size_t count) {
-    (count >= heavy ? heavy_left : light_rows_left) += count >= heavy ? 1 : count;
+    const bool is_heavy = count >= heavy;
+    owed += (std::exchange(after_heavy, is_heavy) || is_heavy) && runs_left > 0 ? 1 : 0;
+    light_rows_left += is_heavy ? 0 : count;
     ++runs_left;
   });
   std::vector<double> edges;
@@ -45,14 +49,18 @@ std::vector<double> edges_by_rank(std::span<const Key> sample) {
   for_each_run(sample, [&](Key key, size_t count) {
     const size_t edges_left = kMaxEdges - edges.size();
     // The light rows that remain, the open bin's included, share the bins that heavy values leave.
-    const size_t light_bins = edges_left + 1 - std::min(edges_left, heavy_left);
+    const size_t light_bins = edges_left + 1 - std::min(edges_left, owed);
     const bool full = in_bin * light_bins >= light_rows_left + in_bin || in_bin >= 4 * heavy;
-    if (in_bin > 0 && edges_left > 0 && (full || count >= heavy || runs_left <= edges_left)) {
+    const bool is_heavy = count >= heavy;
+    const bool is_owed = (std::exchange(after_heavy, is_heavy) || is_heavy) && in_bin > 0;
+    if (in_bin > 0 && edges_left > 0 &&
+        (is_owed || (edges_left > owed && (full || runs_left <= edges_left)))) {
       edges.push_back(edge_between(last, key));
       in_bin = 0;
     }
-    (count >= heavy ? heavy_left : light_rows_left) -= count >= heavy ? 1 : count;
-    in_bin += count >= heavy ? 4 * heavy : count;
+    owed -= is_owed ? 1 : 0;
+    light_rows_left -= is_heavy ? 0 : count;
+    in_bin += count;
     --runs_left;
     last = key;
   });

@@ -58,6 +58,7 @@ void Forest::save(const AppendToPart& append) const {
 
 std::vector<std::string> Forest::feature_names() const {
   std::vector<std::string> names;
+  names.reserve(features_.size());
   for (const Feature& feature : features_) names.push_back(feature.name);
   std::ranges::sort(names);
   return names;

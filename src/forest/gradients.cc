@@ -24,10 +24,12 @@ size_t biased_exponent(float size) { return ((std::bit_cast<uint32_t>(size) - 1)
 int choose_unit(std::span<const int64_t, 256> exponents, float largest, int bits, uint64_t rows) {
   const int top = largest > 0 ? static_cast<int>(biased_exponent(largest)) : 0;
   const int64_t sampled = std::accumulate(exponents.begin(), exponents.end(), int64_t{0});
+  // A small table may have a few as well, or its one outlier would set the unit.
+  const int64_t allowed = std::max(sampled / kRowsPerOutlier, std::min<int64_t>(sampled / 16, 4));
   int range = top;
   for (int64_t beyond = 0; sampled > 0; --range) {
     beyond += exponents[range];
-    if (beyond > sampled / kRowsPerOutlier) break;
+    if (beyond > allowed) break;
   }
   // Even if every row were the largest, the total must fit 62 bits.
   const int safe = top - 62 + static_cast<int>(std::bit_width(rows));

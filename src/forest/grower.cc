@@ -99,6 +99,7 @@ void Grower::start_tree(const TreeGradients& gradients, uint64_t index) {
   level_begin_ = level_end_ = 0;
   pending_ = Pending::kReset;
   std::vector<uint64_t> ranks;
+  ranks.reserve(feature_keys_.size());
   const uint64_t key = random_key(options_.seed, Purpose::kTreeFeatures, index);
   for (const uint64_t feature_key : feature_keys_) ranks.push_back(rank_of(key, feature_key));
   const uint64_t limit = rank_limit(ranks, options_.colsample_bytree);

@@ -128,7 +128,7 @@ TrainingData load_training_data(Context& context, Source& source, Source* valida
   TrainingData data = read([&](const std::string& part, uint64_t size) {
     if (stores.empty())
       writer->clear();  // A stale entry would hold disk space that this one needs.
-    const auto file = writer->add(part);
+    auto file = writer->add(part);
     file->allocate(size);
     auto store = std::make_unique<BlockStore>(context.budget(), size, [file] { return file; });
     stores.push_back(store.get());
