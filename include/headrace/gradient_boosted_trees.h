@@ -56,10 +56,10 @@ class GradientBoostedTrees : public Learner {
 
   const GradientBoostedTreesOptions& options() const { return options_; }
 
+ private:
   Model fit(Context& context, const Dataset& data, const Dataset* validation_data,
             const TrainResources& resources) const override;
 
- private:
   GradientBoostedTreesOptions options_;
 };
 

@@ -66,7 +66,9 @@ class Learner {
   Model train(const Dataset& data, const Dataset& validation_data,
               const TrainResources& resources = {}) const;
 
-  /// For the engine. `validation_data` may be null.
+ private:
+  friend Model train_in(Context& context, const Learner& learner, const Dataset& data,
+                        const Dataset* validation_data, const TrainResources& resources);
   virtual Model fit(Context& context, const Dataset& data, const Dataset* validation_data,
                     const TrainResources& resources) const = 0;
 };

@@ -44,7 +44,7 @@ struct Resources {
 struct TrainResources : Resources {
   std::string cache;
   std::string checkpoint;
-  double checkpoint_interval = 30;
+  std::optional<double> checkpoint_interval;
   bool discard_checkpoint = false;
 
   static constexpr auto fields() {
@@ -58,7 +58,8 @@ struct TrainResources : Resources {
             Field{"checkpoint", &Self::checkpoint, any(),
                   "Folder for checkpoints. The same call goes on from the last one."},
             Field{"checkpoint_interval", &Self::checkpoint_interval, at_least(0),
-                  "Seconds between checkpoints."},
+                  "Seconds between checkpoints. By default 30, or more if saving would take over "
+                  "2% of the time."},
             Field{"discard_checkpoint", &Self::discard_checkpoint, any(),
                   "Start from the beginning, dropping what the checkpoint folder holds."},
         });

@@ -147,4 +147,5 @@ class Model:
         return self._native.predict(Dataset(data)._native, convert(resources, RESOURCES))
 
     def __repr__(self) -> str:
-        return f"<Model: {self.task} of {self.label!r} from {len(self.features)} features>"
+        count = len(self.features)
+        return f"<Model: {self.task} of {self.label!r} from {count} feature{'s' * (count != 1)}>"

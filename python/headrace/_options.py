@@ -28,7 +28,8 @@ class TrainResources(Resources, total=False):
     Args:
         cache: Folder that keeps the binned data, for later runs with other tree options.
         checkpoint: Folder for checkpoints. The same call goes on from the last one.
-        checkpoint_interval: Seconds between checkpoints. By default 30.
+        checkpoint_interval: Seconds between checkpoints. By default 30, or more if saving would
+            take over 2% of the time.
         discard_checkpoint: Start from the beginning, dropping what the checkpoint folder holds.
     """
 

@@ -13,13 +13,16 @@
 namespace headrace {
 namespace {
 
+constexpr size_t kRoomToPredict = 48 * kMiB;
+
 struct Entry {
   std::string_view name;
   std::string_view class_name;
   std::string_view help;
   Json (*describe)();
   std::unique_ptr<Learner> (*make)(const Json& options);
-  std::shared_ptr<const Predictor> (*load)(ModelInfo info, const Snapshot& snapshot);
+  std::shared_ptr<const Predictor> (*load)(ModelInfo info, const Snapshot& snapshot,
+                                           const RequireMemory& require);
 };
 
 template <class L, class Options>
@@ -49,6 +52,10 @@ Snapshot open_intact(FileSystem& files, const std::string& folder, const Snapsho
   if (!snapshot && files.info(folder).kind == FileInfo::Kind::kMissing) {
     fail<IoError>("There is no {} at {}: no such folder.", kind.name, quote(folder));
   }
+  if (!snapshot && files.info(folder).kind == FileInfo::Kind::kFile) {
+    fail<SnapshotError>("{} is a file, but a {} is a folder. The {} comes before the data.",
+                        quote(folder), kind.name, kind.name);
+  }
   if (!snapshot) {
     fail<SnapshotError>("{} holds no {}. Name a folder that training wrote.", quote(folder),
                         kind.name);
@@ -58,6 +65,18 @@ Snapshot open_intact(FileSystem& files, const std::string& folder, const Snapsho
         .warn(fmt::format("{} Using the {} before it.", found, kind.name));
   }
   return *snapshot;
+}
+
+Model load_model(std::string folder, const RequireMemory& require) {
+  const auto files = file_system_for(folder);
+  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
+  ModelInfo info = ModelInfo::load(snapshot);
+  const Entry* entry = find_learner(info.learner);
+  if (entry == nullptr) {
+    fail<SnapshotError>("{} was made by learner {}, which this Headrace does not have. Upgrade it.",
+                        quote(folder), quote(info.learner));
+  }
+  return Model(entry->load(std::move(info), snapshot, require));
 }
 
 // Beside the model and not in it, whether it is named as "model/" or ".".
@@ -71,12 +90,7 @@ std::string default_checkpoint(const std::string& output) {
 
 // A model's folder must hold nothing else, or saving it would fail after all the training.
 void refuse_inside(const std::string& output, std::string_view option, const std::string& folder) {
-  if (folder.empty()) return;
-  const auto normal = [](const std::string& path) {
-    return (std::filesystem::absolute(path) / "").lexically_normal().string();
-  };
-  if (normal(folder).starts_with(normal(output)) ||
-      (option == "checkpoint" && normal(output).starts_with(normal(folder)))) {
+  if (is_within(folder, output) || (option == "checkpoint" && is_within(output, folder))) {
     fail<OptionError>("{} is {}, which overlaps output {}. Name a folder beside it.", option,
                       quote(folder), quote(output));
   }
@@ -114,16 +128,17 @@ std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options
 }
 
 Model Model::load(const std::string& path) {
-  std::string folder = path;
-  const auto files = file_system_for(folder);
-  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
-  ModelInfo info = ModelInfo::load(snapshot);
-  const Entry* entry = find_learner(info.learner);
-  if (entry == nullptr) {
-    fail<SnapshotError>("{} was made by learner {}, which this Headrace does not have. Upgrade it.",
-                        quote(folder), quote(info.learner));
-  }
-  return Model(entry->load(std::move(info), snapshot));
+  return load_model(path, [](size_t) {});
+}
+
+Model load_model_within(const std::string& path, const Resources& resources) {
+  return load_model(path, [&](size_t bytes) {
+    Context context(resources);
+    // The figure in the error leaves room to use the model as well.
+    if (bytes > context.budget().available()) {
+      context.budget().require(bytes + kRoomToPredict, "load the model in " + quote(path));
+    }
+  });
 }
 
 Json inspect(const std::string& path, const Resources& resources) {
@@ -136,7 +151,7 @@ Json inspect(const std::string& path, const Resources& resources) {
     described.update(Checkpoint::describe(snapshot));
     return described;
   }
-  if (kind) return Json::parse(Model::load(path).describe());
+  if (kind) return Json::parse(load_model_within(path, resources).describe());
   const Dataset data(path);
   Json columns = Json::array();
   for (const Column& column : data.schema(resources)) {

@@ -19,6 +19,9 @@ Json describe_catalog();
 /// Throws OptionError for an unknown learner, an unknown option or a bad value.
 std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options);
 
+/// `Model::load`, which first refuses a model that does not fit the budget.
+Model load_model_within(const std::string& path, const Resources& resources);
+
 /// Describes what is at `path`. Its "kind" is "data", "model" or "checkpoint".
 Json inspect(const std::string& path, const Resources& resources);
 

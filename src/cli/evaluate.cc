@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "catalog/catalog.h"
 #include "cli/command.h"
 #include "core/text.h"
 #include "headrace/model.h"
@@ -12,7 +13,7 @@ namespace {
 void evaluate(const Arguments& arguments) {
   const auto options = arguments.options<EvaluateOptions>();
   const Resources resources = arguments.resources();
-  const Model model = Model::load(arguments.operands.front());
+  const Model model = load_model_within(arguments.operands.front(), resources);
   const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()));
   auto metrics = model.evaluate(data, options, resources);
   const auto rows = static_cast<uint64_t>(metrics.extract("rows").mapped());

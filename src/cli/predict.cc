@@ -1,3 +1,4 @@
+#include "catalog/catalog.h"
 #include "cli/command.h"
 #include "data/writer.h"
 #include "headrace/error.h"
@@ -24,7 +25,7 @@ void predict(const Arguments& arguments) {
   const auto flags = arguments.options<PredictFlags>();
   const Resources resources = arguments.resources();
   TableWriter::check_path(flags.output);
-  const Model model = Model::load(arguments.operands.front());
+  const Model model = load_model_within(arguments.operands.front(), resources);
   const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()));
   try {
     model.predict_to_file(data, flags.output, flags.keep, resources);

@@ -1,8 +1,10 @@
 // The binary encoding of stored parts: little-endian values, and arrays with a 64-bit length.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -43,15 +45,22 @@ class ByteWriter {
 /// Throws SnapshotError rather than read past the end or allocate more than the input could fill.
 class ByteReader {
  public:
+  using ReadAt = std::function<void(uint64_t offset, std::span<std::byte> out)>;
+
   /// `bytes` must outlive the reader. `name` is for errors.
   ByteReader(std::string_view bytes, std::string name) : bytes_(bytes), name_(std::move(name)) {}
+  /// Fetches the `size` bytes a little at a time.
+  ByteReader(uint64_t size, ReadAt read_at, std::string name)
+      : name_(std::move(name)), read_at_(std::move(read_at)), size_(size) {}
+  ByteReader(const ByteReader&) = delete;
+  ByteReader& operator=(const ByteReader&) = delete;
 
   template <class T>
   T get() {
     if constexpr (std::is_same_v<T, std::string>) {
       return std::string(take(get<uint64_t>()));
     } else {
-      T value;
+      T value{};
       take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
       return value;
     }
@@ -67,7 +76,7 @@ class ByteReader {
   /// The length of an array whose items take at least `item_bytes` each.
   size_t get_count(size_t item_bytes) {
     const auto count = get<uint64_t>();
-    expect(count <= bytes_.size() / item_bytes, "an array is longer than the file");
+    expect(count <= left() / item_bytes, "an array is longer than the file");
     return count;
   }
 
@@ -75,18 +84,32 @@ class ByteReader {
     if (!condition) fail<SnapshotError>("{} is not valid: {}.", name_, otherwise);
   }
 
-  bool at_end() const { return bytes_.empty(); }
+  uint64_t left() const { return bytes_.size() + (size_ - fetched_); }
+  bool at_end() const { return left() == 0; }
 
  private:
   std::string_view take(size_t size) {
-    expect(size <= bytes_.size(), "it ends too soon");
+    if (size > bytes_.size()) fetch(size);
     const std::string_view taken = bytes_.substr(0, size);
     bytes_.remove_prefix(size);
     return taken;
   }
 
+  void fetch(size_t size) {
+    expect(size <= left(), "it ends too soon");
+    const uint64_t offset = size_ - left();
+    buffer_.resize(std::min<uint64_t>(left(), std::max(size, size_t{1} << 18)));
+    read_at_(offset, std::as_writable_bytes(std::span(buffer_)));
+    fetched_ = offset + buffer_.size();
+    bytes_ = buffer_;
+  }
+
   std::string_view bytes_;
   std::string name_;
+  ReadAt read_at_;
+  uint64_t size_ = 0;
+  uint64_t fetched_ = 0;
+  std::string buffer_;
 };
 
 }  // namespace headrace

@@ -21,6 +21,14 @@ class FileSource final : public Source {
   std::string description() const override { return set_->description; }
   uint64_t fingerprint() override { return set_->fingerprint; }
 
+  bool reads_file(const std::string& path) const override {
+    std::string place = path;
+    const FileInfo info = file_system_for(place)->info(place);
+    return std::ranges::any_of(set_->files, [&](const DataFile& file) {
+      return file.info.size == info.size && is_within(file.path, path);
+    });
+  }
+
   const std::vector<std::string>& names() override { return actual().names(); }
   size_t least_memory() override { return actual().least_memory(); }
   void prepare(Context& context) override { actual().prepare(context); }

@@ -13,6 +13,8 @@ namespace {
 
 // Few enough for their pages to stay in the CPU's cache, and to share one row group among threads.
 constexpr size_t kChunkColumns = 8;
+// Opening a reader takes time for every column of the table, so a wide one gets larger chunks.
+constexpr size_t kMostChunks = 64;
 
 // Consecutive requests that one reader serves.
 struct Chunk {
@@ -34,10 +36,11 @@ Plan cut_columns(const Source& source, std::span<const ColumnRequest> columns, s
   if (!source.is_columnar() || columns.empty()) {
     return {{{0, columns.size()}}, bytes(0, columns.size())};
   }
+  const size_t chunk_columns = std::max(kChunkColumns, source.schema().size() / kMostChunks);
   Plan plan;
   for (size_t begin = 0; begin < columns.size(); begin += plan.chunks.back().size) {
     const size_t left = columns.size() - begin;
-    const size_t most = divide_up(left, divide_up(left, kChunkColumns));
+    const size_t most = divide_up(left, divide_up(left, chunk_columns));
     size_t size = begin == 0 ? std::clamp<size_t>(together, 1, left) : 1;
     while (size < most && bytes(begin, size + 1) <= room) ++size;
     plan.chunks.push_back({begin, size});
@@ -76,8 +79,11 @@ void scan(Context& context, const Source& source, PieceRange pieces,
   if (pieces.begin >= pieces.end) return;
   const auto less = [](size_t a, size_t b) { return a - std::min(a, b); };
   const size_t available = less(context.budget().available(), source.shared_bytes());
-  const Plan plan =
-      cut_columns(source, columns, together, less(available / context.threads(), visitor_bytes));
+  // Fewer threads are better than readers that spend most of their memory on being open.
+  const size_t open_bytes =
+      source.is_columnar() ? source.reader_bytes({}) - source.shared_bytes() : 0;
+  const size_t room = std::max(available / context.threads(), std::min(available, 2 * open_bytes));
+  const Plan plan = cut_columns(source, columns, together, less(room, visitor_bytes));
   const size_t tasks = (pieces.end - pieces.begin) * plan.chunks.size();
   const size_t worker_bytes = plan.reader_bytes + visitor_bytes;
   const auto workers = std::min<size_t>(context.workers_within(available, worker_bytes), tasks);

@@ -54,6 +54,9 @@ class Source {
   /// Changes whenever the rows may have. Files are judged by name, size and time, unopened.
   virtual uint64_t fingerprint() = 0;
 
+  /// Whether rows come from the file at `path`, however that is spelled.
+  virtual bool reads_file(const std::string& /*path*/) const { return false; }
+
   /// Finds the types and the pieces, once. For CSV that is a pass over the files.
   virtual void prepare(Context& context) = 0;
 

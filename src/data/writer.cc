@@ -98,7 +98,7 @@ class Writer final : public TableWriter {
  public:
   Writer(Context& context, const std::string& path, const Source& source,
          std::span<const ColumnRequest> copied, std::vector<OutputColumn> computed)
-      : reservation_(context.budget().reserve(memory_bytes(copied.size() + computed.size()),
+      : reservation_(context.budget().reserve(memory_bytes(path, copied.size() + computed.size()),
                                               "write the output")),
         pool_(RecyclingPool::make(kMiB)) {
     arrow::FieldVector fields;
@@ -173,7 +173,10 @@ void TableWriter::check_path(const std::string& path) {
   }
 }
 
-size_t TableWriter::memory_bytes(size_t columns) {
+size_t TableWriter::memory_bytes(const std::string& path, size_t columns) {
+  if (!path.ends_with(".parquet")) {
+    return columns * RecyclingPool::footprint(kSliceRows * (sizeof(double) + 1)) + 3 * kMiB;
+  }
   // A row group is gathered in buffers that double, and each column has a page and its copies.
   return 3 * row_group_bytes(columns) + columns * 256 * kKiB + 3 * kMiB;
 }

@@ -37,7 +37,7 @@ class TableWriter {
   /// Throws OptionError for a path that `open` would not take.
   static void check_path(const std::string& path);
   /// What `open` reserves for a table of that many columns.
-  static size_t memory_bytes(size_t columns);
+  static size_t memory_bytes(const std::string& path, size_t columns);
 
   /// Without `finish`, leaves no file, and an older one at the path stays as it was.
   virtual ~TableWriter() = default;

@@ -103,27 +103,40 @@ std::vector<Key> choose_categories(const ColumnSummary& summary) {
   return keys;
 }
 
-void write_features(ByteWriter& out, std::span<const Feature> features) {
+size_t Feature::memory_bytes() const {
+  size_t bytes = sizeof(Feature) + name.size() + edges.capacity() * sizeof(double) +
+                 keys.capacity() * (sizeof(Key) + sizeof(std::string));
+  for (const std::string& category : categories) bytes += category.size() + 16;
+  return bytes;
+}
+
+void write_features(std::span<const Feature> features,
+                    const std::function<void(std::string_view)>& append) {
+  ByteWriter out;
   out.put<uint64_t>(features.size());
   for (const Feature& feature : features) {
     out.put(feature.name);
     out.put(feature.role);
     out.put(feature.edges);
+    out.put(feature.keys);
     out.put(feature.categories);
+    if (out.bytes().size() >= 64 * kKiB) append(std::exchange(out, {}).bytes());
   }
+  append(out.bytes());
 }
 
 std::vector<Feature> read_features(ByteReader& in) {
-  std::vector<Feature> features(in.get_count(25));
+  std::vector<Feature> features(in.get_count(33));
   for (Feature& feature : features) {
     feature.name = in.get<std::string>();
     feature.role = in.get<Role>();
     feature.edges = in.get_vector<double>();
+    feature.keys = in.get_vector<Key>();
     feature.categories = in.get_vector<std::string>();
-    for (const std::string& category : feature.categories) feature.keys.push_back(key_of(category));
     const auto out_of_order = [](double a, double b) { return !(a < b); };
     in.expect(is_utf8(feature.name) && feature.role <= Role::kCategorical &&
                   feature.edges.size() <= kMaxEdges && feature.keys.size() <= kMaxCategories &&
+                  feature.keys.size() == feature.categories.size() &&
                   std::ranges::adjacent_find(feature.edges, out_of_order) == feature.edges.end(),
               "a feature is malformed");
   }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ constexpr uint8_t kMissingBin = 0;
 constexpr uint8_t kRareBin = 1;
 constexpr size_t kMaxEdges = kMaxBins - 2;
 constexpr size_t kMaxCategories = kMaxBins - 2;
+/// A longer category keeps only this much of its text. Its key tells it apart.
+constexpr size_t kMaxCategoryBytes = 256;
 
 enum class Role : uint8_t { kNumerical = 0, kCategorical = 1 };
 
@@ -27,12 +30,13 @@ struct Feature {
   Role role = Role::kNumerical;
   /// Rising. A number is in bin 1 + (how many edges are below it).
   std::vector<double> edges;
-  /// Category `i` is in bin 2 + i. `keys` are their hashes, which are known before their text is.
+  /// Category `i` is in bin 2 + i. A value is matched by its hash, in `keys`.
   std::vector<std::string> categories;
   std::vector<Key> keys;
 
   size_t bins() const { return 2 + (role == Role::kNumerical ? edges.size() : keys.size()); }
   Reading reading() const { return role == Role::kNumerical ? Reading::kNumber : Reading::kText; }
+  size_t memory_bytes() const;
 };
 
 /// Edges that give bins of about equal rows. A value that is frequent, or one of at most 255, gets
@@ -41,7 +45,9 @@ std::vector<double> choose_edges(const ColumnSummary& summary);
 /// All the values if they are few, and otherwise the most frequent that the sample has twice.
 std::vector<Key> choose_categories(const ColumnSummary& summary);
 
-void write_features(ByteWriter& out, std::span<const Feature> features);
+/// Hands over the encoded features one by one, so that they are never in memory twice.
+void write_features(std::span<const Feature> features,
+                    const std::function<void(std::string_view)>& append);
 std::vector<Feature> read_features(ByteReader& in);
 
 /// A feature, laid out for speed. Thread-safe.

@@ -106,7 +106,7 @@ class Collector {
 
   void note_distinct(Key key, std::string_view text) {
     const std::scoped_lock lock(mutex_);
-    distinct_.try_emplace(key, text);
+    distinct_.try_emplace(key, text.substr(0, kLongestDistinct));
     if (distinct_.size() > request_.distinct_limit) too_many_ = true;
   }
 

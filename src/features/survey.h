@@ -37,6 +37,8 @@ void read_keys(const Batch& batch, size_t column, Reading reading, uint64_t seed
                std::span<double> numbers, std::span<Key> keys);
 
 constexpr size_t kMostDistinct = 1000;
+/// Of a distinct value that is longer, only this much text is kept.
+constexpr size_t kLongestDistinct = 1025;
 
 struct SurveyRequest {
   ColumnRequest column;

@@ -1,6 +1,7 @@
 #include "forest/booster.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "core/machine.h"
@@ -33,20 +34,18 @@ GrowOptions grow_options(const GradientBoostedTreesOptions& options, const Train
   return grow;
 }
 
-size_t bytes_of(std::span<const Tree> trees) {
-  size_t bytes = 0;
-  for (const Tree& tree : trees)
-    bytes += Tree::memory_bytes(tree.nodes().size()) + 2 * sizeof(Tree);
-  return bytes;
+size_t least_for_growing(size_t features, size_t outputs, int max_depth) {
+  return Tiler::least_memory(widest_row(features, outputs)) +
+         Grower::least_memory(features, max_depth);
 }
 
 }  // namespace
 
 size_t Booster::least_memory(size_t features, size_t outputs,
                              const GradientBoostedTreesOptions& options) {
-  return Evaluator::memory_bytes(kScoreBits) + Tiler::least_memory(widest_row(features, outputs)) +
-         Grower::least_memory(features, options.max_depth) + Gradients::bytes_per_worker(outputs) +
-         kLeastTreeRoom;
+  return Evaluator::memory_bytes(kScoreBits) +
+         least_for_growing(features, outputs, options.max_depth) +
+         Gradients::bytes_per_worker(outputs) + kLeastTreeRoom;
 }
 
 Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options)
@@ -69,15 +68,10 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
     context.share_memory(0, read_stores);
   budget.require(least, "train");
 
-  // Beyond the least, histograms get most, since they save whole passes. Rows get what is left.
   const size_t spare = budget.available() - least;
   if (!options.metric.empty())
     evaluator_.emplace(context, data.label, std::vector{options.metric}, kScoreBits);
-  const size_t widest = widest_row(features, outputs_);
-  tiler_.emplace(context, Tiler::least_memory(widest) + spare / 8, widest);
-  tiler_->limit_workers(context.workers_within(spare / 16, Gradients::bytes_per_worker(outputs_)));
-  grower_.emplace(context, *tiler_, data.features, training_.bins, grow_options(options, data),
-                  Grower::least_memory(features, options.max_depth) + spare / 8 * 5);
+  start_grower(spare, context.workers_within(spare / 16, Gradients::bytes_per_worker(outputs_)));
   gradients_.emplace(context, data.label, training_, data.all_rows, options.seed, options.subsample,
                      tiler_->workers());
   for (const LabelledRows& table : data.tables) {
@@ -85,29 +79,64 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
   }
   const bool splits_at_random = options.validation_ratio > 0 && !training_.held_out;
   if (splits_at_random) training_.held_out = context.make_store(training_.rows());
-  make_room_for_trees(std::max(kLeastTreeRoom, std::min(spare / 32, 64 * kMiB)));
+  make_room_for_trees(0, 0);
   if (splits_at_random) hold_out_rows();
   find_initial_scores();
 }
 
-// Rows give way as the model grows. What is written most often stays in memory longest.
-void Booster::make_room_for_trees(size_t bytes) {
+// Beyond the least, histograms get most, since they save whole passes. Rows get what is left.
+void Booster::start_grower(size_t spare, int most_workers) {
+  const size_t features = data_.features.size();
+  const size_t widest = widest_row(features, outputs_);
+  tiler_.emplace(context_, Tiler::least_memory(widest) + spare / 8, widest);
+  tiler_->limit_workers(most_workers);
+  grower_.emplace(context_, *tiler_, data_.features, training_.bins, grow_options(options_, data_),
+                  Grower::least_memory(features, options_.max_depth) + spare / 8 * 5);
+}
+
+// What is written most often comes first, and stays in memory longest.
+std::vector<BlockStore*> Booster::stores() {
   std::vector stores = {&grower_->store(), &gradients_->store(), scores_.front().get()};
   if (scores_.size() > 1) stores.push_back(scores_.back().get());
   for (LabelledRows& table : data_.tables) {
     stores.insert(stores.end(), {table.bins.store.get(), table.held_out.get(), table.targets.get(),
                                  table.weights.get()});
   }
+  std::erase(stores, nullptr);
+  return stores;
+}
+
+// As the model grows, first the rows give way and then the grower. Ranks do so in step.
+void Booster::make_room_for_trees(size_t bytes, size_t trees) {
+  if (trees > 0 && bytes <= tree_room_.bytes()) return;
+  Budget& budget = context_.budget();
+  const auto room = [&] {
+    size_t sum = budget.available();
+    for (const BlockStore* store : stores()) sum += store->bytes_in_memory();
+    return sum;
+  };
   tree_room_ = {};
-  size_t room = context_.budget().available();
-  for (const BlockStore* store : stores) room += store != nullptr ? store->bytes_in_memory() : 0;
-  context_.share_memory(room - std::min(room, bytes), stores);
-  if (room < bytes && !trees_.empty()) {
-    // Asks for what the whole run will need, so that the figure in the error does.
-    const size_t whole = tree_bytes_ / steps_done() * options_.num_trees.value_or(0);
-    context_.budget().require(std::max(bytes, whole) / 4 * 5, "hold the trees");
+  size_t wanted = std::max(kLeastTreeRoom, bytes + std::min(bytes / 4, 64 * kMiB));
+  if (context_.comm().any(room() < wanted)) {
+    context_.share_memory(0, stores());
+    const int workers = tiler_->workers();
+    grower_.reset();
+    tiler_.reset();
+    trim_heap();
+    const size_t least = least_for_growing(data_.features.size(), outputs_, options_.max_depth);
+    if (budget.available() < least + bytes) {
+      // Asks for what the whole run will need, so that the figure in the error does.
+      const size_t whole =
+          bytes / std::max<size_t>(trees, 1) * outputs_ * options_.num_trees.value_or(0);
+      budget.require(least + std::max(bytes, whole) / 4 * 5, "hold the trees");
+    }
+    int64_t minus_wanted = -static_cast<int64_t>(std::min(wanted, budget.available() - least));
+    context_.comm().allreduce({&minus_wanted, 1}, Reduction::kMax);
+    wanted = -minus_wanted;
+    start_grower(budget.available() - least - wanted, workers);
   }
-  tree_room_ = context_.budget().reserve(bytes, "hold the trees");
+  context_.share_memory(room() - std::min(room(), wanted), stores());
+  tree_room_ = budget.reserve(wanted, "hold the trees");
 }
 
 void Booster::hold_out_rows() {
@@ -123,10 +152,13 @@ void Booster::find_initial_scores() {
   const Label& label = data_.label;
   std::vector<std::vector<ExactSum>> sums(
       tiler_->workers(), std::vector<ExactSum>(std::max<size_t>(2, label.classes.size())));
+  std::atomic<int64_t> rows_held_out = 0;
   tiler_->run(training_.rows(), LabelledRows::scored_row_bytes(0), [&](const Tile& tile) {
     ScoredTile open = training_.read(tile, *scores_[0], 0);
     const ScoredRows rows = open.rows(0, tile.rows);
     std::vector<ExactSum>& own = sums[tile.worker];
+    if (open.held_out() != nullptr)
+      rows_held_out += std::count(open.held_out(), open.held_out() + tile.rows, 1);
     for (size_t row = 0; row < tile.rows; ++row) {
       const bool held_out = open.held_out() != nullptr && open.held_out()[row] != 0;
       const double weight = held_out ? 0 : rows.weights != nullptr ? rows.weights[row] : 1;
@@ -146,6 +178,9 @@ void Booster::find_initial_scores() {
                     training_.weights ? "Check the weights." : "Lower validation_ratio.");
   }
   initial_ = headrace::initial_scores(label, totals);
+  int64_t held_out = rows_held_out;
+  context_.comm().allreduce({&held_out, 1}, Reduction::kSum);
+  report_split(context_.progress(), options_, label, held_out, data_.all_rows, totals);
 }
 
 void Booster::replay() {
@@ -171,8 +206,8 @@ void Booster::step() {
   for (size_t k = 0; k < outputs_; ++k) {
     round.push_back(grower_->grow(gradients_->of(k), trees_.size() + k));
     grower_->add_to_scores(round.back(), *scores_[0], k * training_.rows());
-    bytes += bytes_of({&round.back(), 1});
-    if (bytes > tree_room_.bytes()) make_room_for_trees(bytes + std::min(bytes / 4, 64 * kMiB));
+    bytes += Tree::memory_bytes(round.back().nodes().size());
+    make_room_for_trees(bytes, trees_.size() + round.size());
   }
   if (evaluator_) {
     history_.add(validate(round));
@@ -211,20 +246,16 @@ void Booster::save(SnapshotWriter& writer) const {
 }
 
 void Booster::restore(const Snapshot& snapshot) {
-  // In memory a tree takes up to twice its stored size, and for a moment both are there.
-  const auto file = snapshot.file("trees");
-  if (3 * file->size() > tree_room_.bytes()) make_room_for_trees(3 * file->size());
-  const std::string tree_bytes = snapshot.read("trees");
-  ByteReader in(tree_bytes, file->name());
-  auto trees = read_trees(in, data_.features.size());
-  const std::string history_bytes = snapshot.read("history");
-  const auto values =
-      ByteReader(history_bytes, snapshot.file("history")->name()).get_vector<double>();
+  ByteReader in = snapshot.reader("trees");
+  auto trees = read_trees(in, data_.features.size(), [&](size_t bytes, size_t count) {
+    make_room_for_trees(bytes, count);
+    tree_bytes_ = bytes;
+  });
+  const auto values = snapshot.reader("history").get_vector<double>();
   in.expect(
       trees.size() % outputs_ == 0 && values.size() == (evaluator_ ? trees.size() / outputs_ : 0),
       "its trees do not make whole rounds");
   trees_ = std::move(trees);
-  tree_bytes_ = bytes_of(trees_);
   for (const double value : values) history_.add(value);
   if (finished()) return;
   context_.progress().begin("Restoring", trees_.size() * scores_.size(), "trees");

@@ -40,7 +40,9 @@ class Booster final : public Resumable {
   std::vector<Tree> take_trees();
 
  private:
-  void make_room_for_trees(size_t bytes);
+  void start_grower(size_t spare, int most_workers);
+  std::vector<BlockStore*> stores();
+  void make_room_for_trees(size_t bytes, size_t trees);
   void hold_out_rows();
   void find_initial_scores();
   void replay();

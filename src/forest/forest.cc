@@ -31,14 +31,15 @@ Forest::Forest(ModelInfo info, std::vector<Feature> features, std::vector<float>
   for (Tree& tree : trees_) tree.map_features(new_index);
 }
 
-std::shared_ptr<const Predictor> Forest::load(ModelInfo info, const Snapshot& snapshot) {
-  const std::string feature_bytes = snapshot.read("features");
-  ByteReader features_in(feature_bytes, snapshot.file("features")->name());
-  auto features = read_features(features_in);
-  const std::string tree_bytes = snapshot.read("trees");
-  ByteReader in(tree_bytes, snapshot.file("trees")->name());
+std::shared_ptr<const Predictor> Forest::load(ModelInfo info, const Snapshot& snapshot,
+                                              const RequireMemory& require) {
+  ByteReader features_in = snapshot.reader("features");
+  const size_t feature_bytes = 3 * features_in.left();
+  ByteReader in = snapshot.reader("trees");
   auto initial = in.get_vector<float>();
-  auto trees = read_trees(in, features.size());
+  auto trees = read_trees(in, snapshot.reader("features").get<uint64_t>(),
+                          [&](size_t bytes, size_t) { require(feature_bytes + bytes); });
+  auto features = read_features(features_in);
   in.expect(initial.size() == info.label.outputs() && trees.size() % initial.size() == 0 &&
                 std::ranges::all_of(initial, [](float score) { return std::isfinite(score); }),
             "its scores do not match the label");
@@ -47,9 +48,7 @@ std::shared_ptr<const Predictor> Forest::load(ModelInfo info, const Snapshot& sn
 }
 
 void Forest::save(const AppendToPart& append) const {
-  ByteWriter features;
-  write_features(features, features_);
-  append("features", features.bytes());
+  write_features(features_, [&](std::string_view bytes) { append("features", bytes); });
   ByteWriter initial;
   initial.put(initial_scores_);
   append("trees", initial.bytes());

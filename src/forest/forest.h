@@ -14,7 +14,8 @@ class Forest final : public Predictor {
  public:
   Forest(ModelInfo info, std::vector<Feature> features, std::vector<float> initial_scores,
          std::vector<Tree> trees);
-  static std::shared_ptr<const Predictor> load(ModelInfo info, const Snapshot& snapshot);
+  static std::shared_ptr<const Predictor> load(ModelInfo info, const Snapshot& snapshot,
+                                               const RequireMemory& require);
 
   std::vector<std::string> feature_names() const override;
   void describe(Json& description) const override;

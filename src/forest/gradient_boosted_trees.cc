@@ -1,5 +1,7 @@
 #include "headrace/gradient_boosted_trees.h"
 
+#include <algorithm>
+
 #include "core/hash.h"
 #include "core/options.h"
 #include "core/text.h"
@@ -38,6 +40,13 @@ std::string describe_validation(const GradientBoostedTreesOptions& options) {
                                                          : "at random");
 }
 
+// What may not change when a run is resumed.
+Json fixed_options(const GradientBoostedTreesOptions& options) {
+  Json fixed = options_to_json(options);
+  fixed.erase("num_trees");
+  return fixed;
+}
+
 // What a checkpoint must have been made from.
 Json data_identity(const TrainingData& data) {
   Json identity = {{"the number of rows", data.all_rows}};
@@ -57,9 +66,12 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                                 const Dataset* validation_data,
                                 const TrainResources& resources) const {
   choose_validation_ratio(options_, 0, validation_data != nullptr);  // Refuses a conflict early.
-  Json fixed_options = options_to_json(options_);
-  fixed_options.erase("num_trees");
-  Checkpoint checkpoint(context, resources, std::string(kGbtName), fixed_options);
+  Json known_options = fixed_options(options_);
+  known_options.erase("metric");
+  if (options_.task.empty()) known_options.erase("task");
+  if (!options_.validation_ratio) known_options.erase("validation_ratio");
+  Checkpoint checkpoint(context, resources, std::string(kGbtName), known_options,
+                        fixed_options({}));
 
   CachePlace cache{resources.cache, !resources.cache.empty()};
   if (cache.shared) file_system_for(cache.folder);
@@ -76,7 +88,7 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
   checkpoint.run(
       booster,
       {"Boosting", static_cast<uint64_t>(options.num_trees.value_or(0)), unit, "num_trees"},
-      data_identity(binned));
+      fixed_options(options), data_identity(binned));
 
   ModelInfo info{.learner = std::string(kGbtName),
                  .options = std::make_shared<Json>(options_to_json(options)),
@@ -89,8 +101,15 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                                         history.values()[history.best_steps() - 1],
                                         history.best_steps(), history.values().size(), unit));
   }
+  std::vector<Tree> trees = booster.take_trees();
+  if (std::ranges::all_of(trees, [](const Tree& tree) { return tree.is_leaf(0); })) {
+    context.progress().warn(fmt::format(
+        "No tree has a split, so every row gets the same prediction. Check the features, or lower "
+        "min_examples, which is {}.",
+        options.min_examples));
+  }
   return Model(std::make_shared<Forest>(std::move(info), std::move(binned.features),
-                                        booster.initial_scores(), booster.take_trees()));
+                                        booster.initial_scores(), std::move(trees)));
 }
 
 }  // namespace headrace

@@ -27,9 +27,9 @@ std::string cache_key(Context& context, Source& source, Source* validation,
   return to_hex(hash_bytes(to_text(key)));
 }
 
-std::string encode(const TrainingData& data) {
+void encode(const TrainingData& data, SnapshotWriter& writer) {
+  write_features(data.features, [&](std::string_view bytes) { writer.append("columns", bytes); });
   ByteWriter out;
-  write_features(out, data.features);
   write_label(out, data.label);
   out.put(data.weight_exponent);
   out.put(data.all_rows);
@@ -44,15 +44,15 @@ std::string encode(const TrainingData& data) {
     out.put(table.first_row);
     out.put(table.rows());
   }
-  return out.bytes();
+  writer.append("columns", out.bytes());
 }
 
 TrainingData decode(Context& context, const Snapshot& entry,
                     const std::function<size_t(size_t)>& needed_later) {
-  const std::string bytes = entry.read("columns");
-  ByteReader in(bytes, entry.file("columns")->name());
+  ByteReader in = entry.reader("columns");
   TrainingData data{.features = read_features(in), .label = read_label(in)};
-  const size_t held = TrainingData::memory_bytes(data.features.size());
+  size_t held = 0;
+  for (const Feature& feature : data.features) held += feature.memory_bytes();
   context.budget().require(held + needed_later(data.features.size()), "train");
   data.reservation = context.budget().reserve(held, "train");
   data.weight_exponent = in.get<int>();
@@ -126,8 +126,8 @@ TrainingData load_training_data(Context& context, Source& source, Source* valida
   }
   std::vector<BlockStore*> stores;
   TrainingData data = read([&](const std::string& part, uint64_t size) {
-    if (stores.empty())
-      writer->clear();  // A stale entry would hold disk space that this one needs.
+    // A stale entry would hold disk space that this one needs.
+    if (stores.empty()) writer->clear();
     auto file = writer->add(part);
     file->allocate(size);
     auto store = std::make_unique<BlockStore>(context.budget(), size, [file] { return file; });
@@ -136,7 +136,7 @@ TrainingData load_training_data(Context& context, Source& source, Source* valida
   });
   const auto poll = [&] { context.check_stop(); };
   for (BlockStore* store : stores) store->flush(poll);
-  writer->append("columns", encode(data));
+  encode(data, *writer);
   writer->commit({{"key", key}}, poll);
   return data;
 }

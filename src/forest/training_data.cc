@@ -61,7 +61,7 @@ class CategoryNamer {
     const std::scoped_lock lock(state.mutex);
     for (size_t row = 0, rows = batch.rows(); row < rows; ++row) {
       if (std::exchange(state.named[bins[row]], true)) continue;
-      features_[f].categories[bins[row] - 2] = text[row];
+      features_[f].categories[bins[row] - 2] = text[row].substr(0, kMaxCategoryBytes);
       --state.unnamed;
     }
   }
@@ -108,7 +108,8 @@ class Reader {
     if (roles_.weights) validation.index_of(options_.weights, "weights");
   }
 
-  TrainingData read(Source* validation, const MakeStore& make_store) {
+  TrainingData read(Source* validation, const MakeStore& make_store, size_t for_passes) {
+    for_passes_ = for_passes;
     prepare(source_);
     data_.all_rows = source_.num_rows();
     data_.features = name_features(source_, options_, roles_, data_.warnings);
@@ -123,7 +124,11 @@ class Reader {
     if (validation != nullptr) add_table(*validation, make_store);
     survey_columns();
     announce(context_, data_);
+    size_t categories = 0;
+    for (const Feature& feature : data_.features) categories += feature.keys.size();
+    reserve_for_features(categories * (kMaxCategoryBytes + 16));
     fill_table(source_, data_.tables[0], weights_);
+    reserve_for_features(0);
     warn_of_lookalikes(data_.label.name, data_.label.classes);
     for (const Feature& feature : data_.features)
       warn_of_lookalikes(feature.name, feature.categories);
@@ -140,6 +145,14 @@ class Reader {
  private:
   PieceRange my_pieces(const Source& source) const {
     return pieces_of_rank(source, context_.comm().rank(), context_.comm().size());
+  }
+
+  // Checks that the passes still fit, so that the figure in an error does.
+  void reserve_for_features(size_t more) {
+    for (const Feature& feature : data_.features) more += feature.memory_bytes();
+    data_.reservation = {};
+    context_.budget().require(more + for_passes_, "hold the categories");
+    data_.reservation = context_.budget().reserve(more, "hold the categories");
   }
 
   void prepare(Source& source) {
@@ -292,9 +305,9 @@ class Reader {
     }
     const size_t features = data_.features.size();
     for (size_t f = 0; f < features; ++f) {
-      ByteWriter out;
-      write_features(out, {&data_.features[f], 1});
-      data_.digests["column " + quote(data_.features[f].name)] += hash_bytes(out.bytes(), sums[f]);
+      std::string encoded;
+      write_features({&data_.features[f], 1}, [&](std::string_view bytes) { encoded += bytes; });
+      data_.digests["column " + quote(data_.features[f].name)] += hash_bytes(encoded, sums[f]);
     }
     ByteWriter out;
     write_label(out, data_.label);
@@ -312,6 +325,7 @@ class Reader {
   ColumnRoles roles_;
   std::optional<ColumnSplit> split_;
   Weights weights_;
+  size_t for_passes_ = 0;
   TrainingData data_;
 };
 
@@ -326,10 +340,10 @@ TrainingData read_training_data(Context& context, Source& source, Source* valida
   const size_t for_reading =
       std::max(source.least_memory(), validation != nullptr ? validation->least_memory() : 0) +
       std::max(survey_least_memory(), binning_least_memory(features) + sizeof(Workspace));
-  context.budget().require(
-      TrainingData::memory_bytes(features) + std::max(for_reading, needed_later(features)),
-      "train on " + source.description());
-  return reader.read(validation, make_store);
+  const size_t for_passes = std::max(for_reading, needed_later(features));
+  context.budget().require(TrainingData::memory_bytes(features) + for_passes,
+                           "train on " + source.description());
+  return reader.read(validation, make_store, for_passes);
 }
 
 void announce(Context& context, const TrainingData& data) {

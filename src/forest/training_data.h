@@ -30,7 +30,7 @@ struct TrainingData {
   std::vector<LabelledRows> tables;
   Reservation reservation;
 
-  /// For the features' edges and categories.
+  /// For the features' edges, and for categories with short names.
   static size_t memory_bytes(size_t features) { return features * 16 * kKiB; }
 };
 

@@ -96,9 +96,16 @@ void write_trees(std::span<const Tree> trees, const std::function<void(std::stri
   append(out.bytes());
 }
 
-std::vector<Tree> read_trees(ByteReader& in, size_t features) {
+std::vector<Tree> read_trees(ByteReader& in, size_t features,
+                             const std::function<void(size_t, size_t)>& make_room) {
+  constexpr size_t kLeafBytes = 13;
+  constexpr size_t kSplitBytes = 57;
+  const size_t count = in.get_count(kLeafBytes);
+  const size_t splits = (in.left() - count * kLeafBytes) / (kLeafBytes + kSplitBytes);
+  make_room(Tree::memory_bytes(count + 2 * splits, count), count);
   std::vector<Tree> trees;
-  for (size_t left = in.get_count(13); left > 0; --left) trees.push_back(Tree::read(in, features));
+  trees.reserve(count);
+  while (trees.size() < count) trees.push_back(Tree::read(in, features));
   return trees;
 }
 

@@ -66,8 +66,10 @@ class Tree {
   void map_features(std::span<const uint32_t> new_index);
 
   void shrink_to_fit();
-  static size_t memory_bytes(size_t nodes) {
-    return 128 + nodes * (sizeof(Node) + sizeof(float) + sizeof(NodeStats));
+  /// With the allocator's share, and a place in a vector that doubles.
+  static size_t memory_bytes(size_t nodes, size_t trees = 1) {
+    return trees * (128 + 2 * sizeof(Tree)) +
+           nodes * (sizeof(Node) + sizeof(float) + sizeof(NodeStats));
   }
 
   void write(ByteWriter& out) const;
@@ -83,6 +85,8 @@ class Tree {
 
 /// Hands over the encoded trees a little at a time, so that they are never in memory twice.
 void write_trees(std::span<const Tree> trees, const std::function<void(std::string_view)>& append);
-std::vector<Tree> read_trees(ByteReader& in, size_t features);
+/// The trees must be the last thing in `in`. `make_room` is first told the memory that they take.
+std::vector<Tree> read_trees(ByteReader& in, size_t features,
+                             const std::function<void(size_t bytes, size_t trees)>& make_room);
 
 }  // namespace headrace

@@ -154,6 +154,11 @@ void LabelChooser::see(const ColumnSummary& summary) {
         "class, or name another column.",
         subject, quote(label.classes.empty() ? "inf" : label.classes[0]));
   }
+  for (const std::string& name : label.classes) {
+    if (name.size() < kLongestDistinct) continue;
+    fail<DataError>("{} has a class of more than {} bytes, {}. Give the classes shorter names.",
+                    subject, format_count(kLongestDistinct - 1), quote(name));
+  }
   if (!std::ranges::all_of(label.classes, is_utf8)) {
     fail<DataError>("{} has classes that are not UTF-8 text: {}. Save the data as UTF-8.", subject,
                     quote_list(label.classes));

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/text.h"
+#include "features/feature.h"
 
 namespace headrace {
 namespace {
@@ -53,11 +54,10 @@ Folded fold(std::string_view text) {
 
 std::optional<std::string> find_lookalikes(const std::string& column,
                                            std::span<const std::string> values) {
-  constexpr size_t kLongestName = 256;
   std::multimap<std::u32string, std::pair<Folded, const std::string*>> seen;
   for (const std::string& value : values) {
-    // Single letters are often codes, in which case matters.
-    if (value.size() < 2 || value.size() > kLongestName) continue;
+    // Single letters are often codes, in which case matters. Long values may have been cut.
+    if (value.size() < 2 || value.size() >= kMaxCategoryBytes) continue;
     const Folded folded = fold(value);
     for (auto [at, end] = seen.equal_range(folded.rough); at != end; ++at) {
       const auto& [other, text] = at->second;

@@ -32,8 +32,7 @@ void for_each_part(const Predictor& predictor, const AppendToPart& visit) {
 }  // namespace
 
 ModelInfo ModelInfo::load(const Snapshot& snapshot) {
-  const std::string label_bytes = snapshot.read("label");
-  ByteReader label(label_bytes, snapshot.file("label")->name());
+  ByteReader label = snapshot.reader("label");
   const Json& meta = snapshot.meta();
   label.expect(meta.is_object() && meta.value("learner", Json()).is_string() &&
                    meta.value("options", Json()).is_object() &&
@@ -43,8 +42,7 @@ ModelInfo ModelInfo::load(const Snapshot& snapshot) {
                  .options = std::make_shared<Json>(meta["options"]),
                  .rows = meta["rows"],
                  .label = read_label(label)};
-  const std::string history_bytes = snapshot.read("history");
-  for (ByteReader in(history_bytes, snapshot.file("history")->name()); !in.at_end();) {
+  for (ByteReader in = snapshot.reader("history"); !in.at_end();) {
     const auto metric = in.get<std::string>();
     info.history[metric] = in.get_vector<double>();
     in.expect(!info.history[metric].empty(), "a metric has no values");

@@ -183,10 +183,14 @@ void Model::predict_to_file(const Dataset& data, const std::string& path,
   Context context(resources);
   Source& source = data.source();
   const Label& label = predictor_->info().label;
+  if (!path.empty() && source.reads_file(path)) {
+    fail<OptionError>("output is {}, which holds the data to predict. Name another file.",
+                      quote(path));
+  }
   const auto computed = output_columns(label);
   const auto kept = kept_columns(source, keep, computed);
   prepare(context, *predictor_, source,
-          TableWriter::memory_bytes(kept.size() + computed.size()) +
+          TableWriter::memory_bytes(path, kept.size() + computed.size()) +
               PredictionWriter::memory_bytes(label));
   const auto table = TableWriter::open(context, path, source, kept, computed);
   PredictionWriter writer(context, label, *table);

@@ -31,6 +31,8 @@ struct ModelInfo {
 };
 
 using AppendToPart = std::function<void(const std::string& part, std::string_view bytes)>;
+/// Told what a model will take before it is loaded, and may refuse by throwing.
+using RequireMemory = std::function<void(size_t bytes)>;
 
 /// Immutable.
 class Predictor {

@@ -46,6 +46,10 @@ void check_learner_options(const LearnerOptions& options) {
   }
   const bool by_time = !options.validation_time.empty();
   const bool by_group = !options.validation_group.empty();
+  if (options.validation_time == options.label || options.validation_group == options.label) {
+    fail<OptionError>("{} is the label, so it cannot also split the rows. Name another column.",
+                      quote(options.label));
+  }
   if (by_time && by_group) {
     fail<OptionError>("validation_time and validation_group are both set. Choose one.");
   }

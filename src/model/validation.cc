@@ -19,15 +19,41 @@ constexpr uint64_t kFewestRowsToSplit = 1000;
 
 double choose_validation_ratio(const LearnerOptions& options, uint64_t rows, bool has_given_data) {
   const bool by_column = !options.validation_time.empty() || !options.validation_group.empty();
-  if (has_given_data && (by_column || options.validation_ratio)) {
+  const bool by_ratio = options.validation_ratio > 0;
+  if (has_given_data && (by_column || by_ratio)) {
     fail<OptionError>("validation_data is given, so {} cannot be set too. Drop one.",
-                      options.validation_ratio          ? "validation_ratio"
+                      by_ratio                          ? "validation_ratio"
                       : options.validation_time.empty() ? "validation_group"
                                                         : "validation_time");
   }
   if (has_given_data) return 0;
   return options.validation_ratio.value_or(by_column || rows >= kFewestRowsToSplit ? kDefaultRatio
                                                                                    : 0);
+}
+
+void report_split(Progress& progress, const LearnerOptions& options, const Label& label,
+                  uint64_t held_out, uint64_t rows, std::span<const double> class_weights) {
+  const double ratio = options.validation_ratio.value_or(0);
+  if (ratio > 0) {
+    progress.info(
+        fmt::format("Held out: {} of {} rows", format_count(held_out), format_count(rows)));
+  }
+  const double share = static_cast<double>(held_out) / static_cast<double>(rows);
+  const std::string column = options.validation_time + options.validation_group;
+  if (!column.empty() && (share > 2 * ratio || share < ratio / 2)) {
+    progress.warn(fmt::format(
+        "{:.3g}% of the rows are held out, not {:.3g}%, since rows that share a value of {} stay "
+        "together. Split by a column with more values.",
+        100 * share, 100 * ratio, quote(column)));
+  }
+  std::vector<std::string> absent;
+  for (size_t k = 0; k < label.classes.size(); ++k) {
+    if (class_weights[k] == 0) absent.push_back(label.classes[k]);
+  }
+  if (absent.empty()) return;
+  progress.warn(
+      fmt::format("The model cannot learn class {}, whose rows are all held out or have weight 0.",
+                  quote_list(absent)));
 }
 
 void hold_out_at_random(uint64_t seed, double ratio, uint64_t first_row,

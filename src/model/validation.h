@@ -9,11 +9,17 @@
 #include "data/source.h"
 #include "features/survey.h"
 #include "headrace/learner.h"
+#include "model/label.h"
 
 namespace headrace {
 
 /// The share of `rows` to hold out. Throws OptionError if validation data is given as well.
 double choose_validation_ratio(const LearnerOptions& options, uint64_t rows, bool has_given_data);
+
+/// Says how many of `rows` are held out. Warns if that is far from `validation_ratio`, or if one of
+/// the `class_weights` in the rest is 0.
+void report_split(Progress& progress, const LearnerOptions& options, const Label& label,
+                  uint64_t held_out, uint64_t rows, std::span<const double> class_weights);
 
 /// Sets `held_out[i]` to 1 or 0, for rows from `first_row` on.
 void hold_out_at_random(uint64_t seed, double ratio, uint64_t first_row,

@@ -1,5 +1,6 @@
 #include "runtime/checkpoint.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
@@ -7,6 +8,10 @@
 
 namespace headrace {
 namespace {
+
+constexpr double kDefaultInterval = 30;
+// By default a large model is saved less often, so that saving takes at most 2% of the time.
+constexpr double kWorkPerSaving = 50;
 
 constexpr std::string_view kWayOut =
     "Undo the change, name another checkpoint folder, or set "
@@ -53,15 +58,22 @@ void check_shape(const Json& meta, const std::string& folder) {
 }  // namespace
 
 Checkpoint::Checkpoint(Context& context, const TrainResources& resources, std::string learner,
-                       Json options)
+                       const Json& known_options, Json defaults)
     : context_(context),
       folder_(resources.checkpoint),
       interval_(resources.checkpoint_interval),
       discard_(resources.discard_checkpoint),
       identity_(std::make_unique<Json>(
-          Json{{"learner", std::move(learner)}, {"options", std::move(options)}})) {
+          Json{{"learner", std::move(learner)}, {"release", HEADRACE_VERSION}})),
+      defaults_(std::make_unique<Json>(std::move(defaults))) {
   if (folder_.empty()) return;
   file_system_for(folder_);
+  for (const auto& [option, folder] :
+       {std::pair{"cache", resources.cache}, {"scratch", resources.scratch}}) {
+    if (!is_within(folder, folder_)) continue;
+    fail<OptionError>("{} is {}, which lies in checkpoint {}. Name a folder beside it.", option,
+                      quote(folder), quote(folder_));
+  }
   writer_.emplace(context.files(), context.comm(), folder_, kCheckpointKind);
   if (discard_) return;
   bool damaged = false;
@@ -76,13 +88,22 @@ Checkpoint::Checkpoint(Context& context, const TrainResources& resources, std::s
                                    : "No checkpoint is intact, so the run starts again.");
   }
   if (!found_) return;
+  check_shape(found_->meta(), folder_);
+  check_options(known_options);
+}
+
+void Checkpoint::check_options(const Json& options) const {
+  if (!found_) return;
   const Json& meta = found_->meta();
-  check_shape(meta, folder_);
+  Json before = Json::object();
+  for (const auto& [name, value] : options.items()) {
+    before[name] = meta["options"].value(name, defaults_->value(name, Json()));
+  }
   const Json& identity = *identity_;
   const std::string changed =
       meta.value("learner", Json()) != identity["learner"]
           ? describe_option("learner", meta.value("learner", Json()), identity["learner"])
-          : differences(meta["options"], identity["options"], describe_option);
+          : differences(before, options, describe_option);
   if (!changed.empty()) {
     fail<SnapshotError>("The checkpoint in {} was made with other options: {}. {}", quote(folder_),
                         changed, kWayOut);
@@ -104,10 +125,17 @@ void Checkpoint::resume(Resumable& job, const StepNames& names, const Json& data
     fail<SnapshotError>("The checkpoint in {} was made from other data: {}. {}", quote(folder_),
                         changed, kWayOut);
   }
+  check_options((*identity_)["options"]);
   saved_step_ = meta["step"];
   if (saved_step_ > names.most) {
     fail<SnapshotError>("The checkpoint in {} already has {} {}, but {} is {}. {}", quote(folder_),
                         saved_step_, names.unit, names.option, names.most, kWayOut);
+  }
+  if (const Json release = meta.value("release", Json()); release != HEADRACE_VERSION) {
+    context_.progress().warn(fmt::format(
+        "The checkpoint in {} is from Headrace {}, so the model may differ from that of an "
+        "unbroken run.",
+        quote(folder_), printable(to_text(release))));
   }
   job.restore(*found_);
   writer_->follow(*found_);
@@ -126,19 +154,37 @@ void Checkpoint::save(const Resumable& job, const Json& data) {
   writer_->commit(meta);
   saved_step_ = job.steps_done();
   ++saves_;
-  saving_seconds_ += clock.seconds();
+  last_saving_seconds_ = clock.seconds();
+  saving_seconds_ += last_saving_seconds_;
 }
 
-void Checkpoint::run(Resumable& job, const StepNames& names, const Json& data) {
+void Checkpoint::step(Resumable& job, const Json& data) try {
+  job.step();
+} catch (const ResourceError&) {
+  // Other ranks may not have run out, and would not join in a commit.
+  if (context_.comm().size() > 1) throw;
+  try {
+    save(job, data);
+  } catch (const Error& error) {
+    context_.progress().warn(fmt::format("The last steps were not saved. {}", error.what()));
+  }
+  throw;
+}
+
+void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options,
+                     const Json& data) {
+  (*identity_)["options"] = options;
   Progress& progress = context_.progress();
   try {
     resume(job, names, data);
     progress.begin(names.activity, names.most, names.unit, job.steps_done());
     for (Stopwatch since_save; !job.finished();) {
       context_.check_stop();
-      job.step();
+      step(job, data);
       progress.advance(1);
-      if (context_.comm().any(since_save.seconds() >= interval_)) {
+      const double interval =
+          interval_.value_or(std::max(kDefaultInterval, kWorkPerSaving * last_saving_seconds_));
+      if (context_.comm().any(since_save.seconds() >= interval)) {
         save(job, data);
         since_save = {};
       }
@@ -159,7 +205,7 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& data) {
 
 Json Checkpoint::describe(const Snapshot& snapshot) {
   Json described = Json::object();
-  for (const char* key : {"learner", "step", "finished", "options"}) {
+  for (const char* key : {"learner", "release", "step", "finished", "options"}) {
     if (snapshot.meta().contains(key)) described[key] = snapshot.meta()[key];
   }
   return described;

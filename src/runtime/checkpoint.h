@@ -44,34 +44,42 @@ struct StepNames {
 class Checkpoint {
  public:
   /// Locks the folder and finds its newest intact generation. Throws a SnapshotError that names
-  /// the differences if that was made by another learner or with other `options`.
-  Checkpoint(Context& context, const TrainResources& resources, std::string learner, Json options);
+  /// the differences if that was made by another learner, or with other values for `known_options`:
+  /// those that do not depend on the data. One that it lacks counts as its value in `defaults`, so
+  /// that a later release can add options.
+  Checkpoint(Context& context, const TrainResources& resources, std::string learner,
+             const Json& known_options, Json defaults);
   ~Checkpoint();
 
   /// Where the job may keep what it can compute again. Empty without a checkpoint folder.
   std::string cache_folder() const;
 
   /// Restores `job`, and steps it to its end. `data` maps descriptions such as "column 'age'" to
-  /// digests, and must equal that of the earlier run. A stop saves before it throws Interrupted.
-  void run(Resumable& job, const StepNames& names, const Json& data);
+  /// digests. It and `options` must equal those of the earlier run. A stop, or a step that runs out
+  /// of memory or scratch, saves before it throws.
+  void run(Resumable& job, const StepNames& names, const Json& options, const Json& data);
 
-  /// {learner, step, finished, options}
+  /// {learner, release, step, finished, options}
   static Json describe(const Snapshot& snapshot);
 
  private:
+  void check_options(const Json& options) const;
+  void step(Resumable& job, const Json& data);
   void resume(Resumable& job, const StepNames& names, const Json& data);
   void save(const Resumable& job, const Json& data);
 
   Context& context_;
   std::string folder_;
-  double interval_;
+  std::optional<double> interval_;
   bool discard_;
   std::unique_ptr<Json> identity_;
+  std::unique_ptr<Json> defaults_;
   std::optional<SnapshotWriter> writer_;
   std::optional<Snapshot> found_;
   uint64_t saved_step_ = 0;
   int saves_ = 0;
   double saving_seconds_ = 0;
+  double last_saving_seconds_ = 0;
   Stopwatch clock_;
 };
 

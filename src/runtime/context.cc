@@ -24,8 +24,12 @@ int checked_threads(const Resources& resources) {
 Budget make_budget(const Resources& resources, int threads) {
   const size_t overhead = kFixedOverhead + threads * kThreadOverhead;
   if (resources.memory.empty()) return {free_memory_bytes() / 10 * 7, overhead};
-  return {parse_bytes("memory", resources.memory),
-          overhead + (resources.whole_process ? resident_bytes() : 0)};
+  const size_t limit = parse_bytes("memory", resources.memory);
+  if (limit < kMiB && std::to_string(limit) == resources.memory) {
+    fail<OptionError>("memory is {0}, which counts bytes. Add a unit, as in {0}MiB or {0}GiB.",
+                      limit);
+  }
+  return {limit, overhead + (resources.whole_process ? resident_bytes() : 0)};
 }
 
 }  // namespace

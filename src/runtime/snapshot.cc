@@ -79,4 +79,11 @@ std::shared_ptr<File> Snapshot::file(const std::string& part) const {
 
 std::string Snapshot::read(const std::string& part) const { return read_whole(*file(part)); }
 
+ByteReader Snapshot::reader(const std::string& part) const {
+  const auto opened = file(part);
+  return {opened->size(),
+          [opened](uint64_t offset, std::span<std::byte> out) { opened->read_at(offset, out); },
+          opened->name()};
+}
+
 }  // namespace headrace

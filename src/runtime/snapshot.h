@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "comm/communicator.h"
+#include "core/bytes.h"
 #include "core/json.h"
 #include "storage/file_system.h"
 
@@ -56,6 +57,7 @@ class Snapshot {
   /// These throw SnapshotError if there is no such part.
   std::shared_ptr<File> file(const std::string& part) const;
   std::string read(const std::string& part) const;
+  ByteReader reader(const std::string& part) const;
 
  private:
   std::string folder_;

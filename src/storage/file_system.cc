@@ -1,5 +1,8 @@
 #include "storage/file_system.h"
 
+#include <cstdlib>
+#include <filesystem>
+
 #include "core/error.h"
 #include "core/text.h"
 
@@ -17,12 +20,28 @@ std::shared_ptr<FileSystem> file_system_for(std::string& uri) {
     fail<IoError>("{} is not a local path, and only those are supported. Copy or mount it first.",
                   quote(uri));
   }
+  if (const char* home = std::getenv("HOME"); home != nullptr && (uri + "/").starts_with("~/")) {
+    uri.replace(0, 1, home);
+  }
   if (uri.empty()) fail<OptionError>("A path is empty. Name a file or a folder.");
   return local_file_system();
 }
 
 std::string join_path(std::string_view folder, std::string_view name) {
   return fmt::format("{}{}{}", folder, folder.empty() || folder.ends_with('/') ? "" : "/", name);
+}
+
+bool is_within(std::string path, std::string folder) {
+  if (path.empty() || folder.empty() || file_system_for(path) != file_system_for(folder)) {
+    return false;
+  }
+  const auto normal = [](const std::string& spelled) {
+    std::error_code unreachable;
+    const auto whole = std::filesystem::absolute(spelled);
+    const auto real = std::filesystem::weakly_canonical(whole, unreachable);
+    return ((unreachable ? whole : real) / "").lexically_normal().string();
+  };
+  return normal(path).starts_with(normal(folder));
 }
 
 }  // namespace headrace

@@ -73,9 +73,13 @@ class FileSystem {
 
 std::shared_ptr<FileSystem> local_file_system();
 
-/// The file system that serves `uri`, which is rewritten to the path within it.
+/// The file system that serves `uri`, which is rewritten to the path within it. A leading `~/`
+/// stands for the home folder.
 std::shared_ptr<FileSystem> file_system_for(std::string& uri);
 
 std::string join_path(std::string_view folder, std::string_view name);
+
+/// Whether `path` is `folder` or lies below it, through links too. Never, if either is empty.
+bool is_within(std::string path, std::string folder);
 
 }  // namespace headrace

@@ -242,6 +242,9 @@ class LocalFileSystem final : public FileSystem {
 
 }  // namespace
 
-std::shared_ptr<FileSystem> local_file_system() { return std::make_shared<LocalFileSystem>(); }
+std::shared_ptr<FileSystem> local_file_system() {
+  static const auto kOnly = std::make_shared<LocalFileSystem>();
+  return kOnly;
+}
 
 }  // namespace headrace

@@ -4,6 +4,7 @@
 
 #include "forest/booster.h"
 #include "forest/forest.h"
+#include "model/learner.h"
 #include "runtime/manifest.h"
 #include "support/checks.h"
 #include "support/simulated_file_system.h"
@@ -89,7 +90,7 @@ struct Job {
     };
     log.clear();
     context.emplace(resources, files, comm);
-    return GradientBoostedTrees(options).fit(*context, data, validation, resources);
+    return train_in(*context, GradientBoostedTrees(options), data, validation, resources);
   }
 
   uint64_t resumed_after() const {
@@ -185,7 +186,7 @@ TEST(Faults, ADamagedFileOfACheckpointOrCacheIsNamedAndCostsOnlyTime) {
 Model load_from(FileSystem& files) {
   const auto snapshot = Snapshot::open(files, "model", kModelKind);
   if (!snapshot) throw std::logic_error("No model is intact.");
-  return Model(Forest::load(ModelInfo::load(*snapshot), *snapshot));
+  return Model(Forest::load(ModelInfo::load(*snapshot), *snapshot, [](size_t) {}));
 }
 
 TEST(Faults, SavingOverAModelLeavesTheOldOneOrTheNew) {

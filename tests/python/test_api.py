@@ -94,7 +94,7 @@ def test_errors_are_headraces_and_pythons(table, tmp_path):
         hr.Model.load(tmp_path)
     learner = hr.GradientBoostedTrees(label="y", num_trees=1)
     with pytest.raises(hr.ResourceError) as caught:
-        learner.train(table, memory=1000)
+        learner.train(table, memory=2_000_000)
     learner.train(table, memory=f"{needed_memory(str(caught.value))}MiB")
     assert issubclass(hr.OptionError, ValueError)
     assert all(issubclass(getattr(hr, name), hr.Error) for name in hr.__all__ if "Error" in name)

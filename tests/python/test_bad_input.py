@@ -44,6 +44,9 @@ ROWS = "".join(f"{i},{i % 2}\n" for i in range(50))
         ("TRAIN --task regresion", "Did you mean 'regression'?"),
         ("TRAIN --learner gbm", "Did you mean 'gbt'?"),
         ("TRAIN --memory lots", "memory is 'lots'"),
+        ("TRAIN --memory 2", "as in 2MiB or 2GiB"),
+        ("TRAIN --validation-group y", "'y' is the label"),
+        ("TRAIN --checkpoint c --cache c/bins", "lies in checkpoint 'c'"),
         ("TRAIN --threads 0", "threads is 0"),
         ("TRAIN --validation-time a --validation-group b", "validation_group"),
         ("TRAIN --validation-data DATA --validation-ratio 0.2", "validation_ratio"),
@@ -148,3 +151,42 @@ def test_what_is_no_model_is_named(model_path, csv_path):
     assert csv_path.name in error_of(run("predict", csv_path, model_path, status=1))
     assert "nowhere" in error_of(run("evaluate", "nowhere", csv_path, status=1))
     assert "'id'" in error_of(run("predict", model_path, csv_path, keep="id", status=1))
+
+
+def test_predictions_do_not_replace_their_data(model_path, table, tmp_path):
+    data = write(table, tmp_path / "rows/t.csv")
+    (tmp_path / "link").symlink_to("rows")
+    before = data.read_bytes()
+    for output in (data, tmp_path / "link/t.csv"):
+        result = run("predict", model_path, data.parent, output=output, status=2)
+        assert "holds the data to predict" in error_of(result)
+    assert data.read_bytes() == before
+
+
+def test_a_label_of_free_text_is_refused():
+    with pytest.raises(hr.DataError, match="more than 1,024 bytes"):
+        fit({"x": [1, 2], "y": ["a" * 2000, "a" * 2000 + "b"]})
+
+
+def test_a_split_that_misses_its_share_or_a_class_is_reported(table, tmp_path):
+    early = np.arange(4000) < 2000
+    label = np.where(early, np.where(table["y"], "a", "b"), "c")
+    data = write(table | {"y": label, "year": np.where(early, 2020, 2021)}, tmp_path / "t.csv")
+    said = train(data, tmp_path / "m", validation_time="year", num_trees=2).stderr
+    assert "Held out: 2,000 of 4,000 rows" in said
+    assert "50% of the rows are held out, not 10%" in said
+    assert "cannot learn class 'c'" in said
+
+
+def test_a_model_without_a_split_is_reported(csv_path, tmp_path):
+    said = [train(csv_path, tmp_path / "m", num_trees=2, min_examples=n).stderr for n in (5, 5000)]
+    assert ["No tree has a split" in text for text in said] == [False, True]
+
+
+def test_a_tilde_is_the_home_folder(table, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    write(table, tmp_path / "home/t.csv")
+    hr.GradientBoostedTrees(label="y", num_trees=2).train("~/*.csv", checkpoint="~/c").save("~/m")
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["c", "m", "t.csv"]
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]

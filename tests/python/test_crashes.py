@@ -259,3 +259,14 @@ def test_a_second_writer_is_refused(long_path, tmp_path):
             assert "Another run is writing" in message
         assert wait_for_checkpoints(tmp_path / "c", first)
     assert not (tmp_path / "m2").exists()
+
+
+def test_defaults_that_are_spelled_out_resume(csv_path, tmp_path):
+    flags = {"checkpoint": tmp_path / "c", "early_stopping_rounds": 0}
+    train(csv_path, tmp_path / "m", num_trees=3, **flags)
+    spelled = {"task": "classification", "metric": "log_loss", "validation_ratio": 0.1}
+    result = train(csv_path, tmp_path / "m", num_trees=5, **flags, **spelled)
+    assert resumed_step(result.stderr) == 3
+    assert resumed_step(train(csv_path, tmp_path / "m", num_trees=6, **flags).stderr) == 5
+    result = train(csv_path, tmp_path / "m", num_trees=7, metric="auc", status=1, **flags)
+    assert "metric was" in error_of(result)

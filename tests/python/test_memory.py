@@ -18,7 +18,10 @@ from tests.python.support import (
     command_line,
     error_of,
     fingerprint,
+    inspect,
     needed_memory,
+    resumed_step,
+    run,
     run_script,
     train,
 )
@@ -162,3 +165,45 @@ def test_scratch_is_left_empty(folder):
     learner.train(data, memory="56MiB", threads=2, scratch=folder / "scratch", quiet=True)
     assert written_bytes() - before > MIB
     assert not list((folder / "scratch").iterdir())
+
+
+def test_a_model_that_outgrows_the_budget_is_saved_and_the_figure_does(folder):
+    random = np.random.default_rng(0)
+    table = pa.table({name: random.random(20_000) for name in ("a", "b", "c", "y")})
+    data = one_row_group(table, folder / "t.parquet")
+    flags = {"label": "y", "num_trees": 250, "max_depth": 13, "min_examples": 1, "l2": 0}
+    flags |= {"validation_ratio": 0, "learning_rate": 0.2, "checkpoint": folder / "c"}
+    refused = train(data, folder / "m", memory="72MiB", threads=2, status=1, **flags)
+    assert "hold the trees" in error_of(refused)
+    assert 0 < inspect(folder / "c")["step"] < 250
+    budget = needed_memory(error_of(refused)) * MIB
+    assert peak("train", data, output=folder / "m", memory=budget, **flags) < budget
+    # Resuming takes no more memory than the run did.
+    again = train(data, folder / "again", memory=budget, threads=2, **flags)
+    assert resumed_step(again.stderr) == 250
+    train(data, folder / "free", **flags | {"checkpoint": folder / "c2"})
+    assert fingerprint(folder / "m") == fingerprint(folder / "free")
+
+    message = error_of(run("evaluate", folder / "m", data, memory="56MiB", status=1))
+    assert "load the model" in message
+    budget = needed_memory(message) * MIB
+    assert peak("evaluate", folder / "m", data, memory=budget) < budget
+
+
+def test_long_categories_stay_apart_and_within_the_budget(folder):
+    kinds = np.arange(1000) % 250
+    values = pa.array(["x" * 30_000 + str(kind) for kind in range(250)]).take(kinds)
+    table = pa.table({f"c{i}": values for i in range(12)} | {"y": kinds % 2 == 0})
+    pq.write_table(table, folder / "t.parquet")
+    budget = 128 * MIB
+    flags = {"label": "y", "num_trees": 20, "min_examples": 1, "validation_ratio": 0}
+    assert peak("train", folder / "t.parquet", output=folder / "m", memory=budget, **flags) < budget
+    assert hr.Model.load(folder / "m").evaluate(folder / "t.parquet")["auc"] > 0.99
+
+
+def test_many_classes_go_to_csv_in_a_small_budget(folder):
+    kinds = np.arange(2700) % 900
+    data = one_row_group(pa.table({"x": kinds, "y": kinds}), folder / "t.parquet")
+    train(data, folder / "m", task="classification", num_trees=1, validation_ratio=0)
+    budget = 128 * MIB
+    assert peak("predict", folder / "m", data, output=folder / "p.csv", memory=budget) < budget
