@@ -5,6 +5,7 @@
 
 #include "data/csv_source.h"
 #include "data/reading.h"
+#include "data/values.h"
 
 namespace headrace::test {
 namespace {
@@ -31,7 +32,7 @@ class RandomCsv {
       if (i > 0) text += separator_;
       const std::string cell = make_cell();
       add_field(cell, count == 1);
-      if (count == columns.size()) columns[i].push_back(cell.empty() ? kMissing : cell);
+      if (count == columns.size()) columns[i].emplace_back(cell.empty() ? kMissing : trim(cell));
     }
   }
 
