@@ -163,6 +163,8 @@ void Binner::bin(const Batch& batch, size_t column, std::span<double> numbers,
                  uint8_t* bins) const {
   const size_t rows = batch.rows();
   if (!edges_.empty()) {
+    if (const auto floats = batch.floats(column); !floats.empty())
+      return bin_numbers(edges_, floats, bins);
     batch.numbers(column, numbers);
     bin_numbers(edges_, numbers.first(rows), bins);
     return;

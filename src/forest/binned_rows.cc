@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <mutex>
 
 #include "core/math.h"
@@ -18,11 +19,30 @@ struct Workspace {
   std::array<std::byte, kMaxStride * kMaxBatchRows> block;
 };
 
+// Rows whose output stays in the first-level cache.
+constexpr size_t kRun = 256;
+static_assert(kMaxBatchRows % kRun == 0);
+
+// Four columns make a word for each row, so that there are a quarter as many scattered stores.
+void interleave_four(const uint8_t* __restrict columns, size_t rows, size_t stride, uint8_t* out) {
+  std::array<uint8_t, 4 * kRun> words;
+  for (size_t row = 0; row < kRun; ++row) {
+#pragma GCC unroll 4
+    for (size_t c = 0; c < 4; ++c) words[4 * row + c] = columns[c * kColumnBytes + row];
+  }
+#pragma GCC unroll 4
+  for (size_t row = 0; row < rows; ++row) std::memcpy(out + row * stride, &words[4 * row], 4);
+}
+
 void interleave(const uint8_t* columns, size_t width, size_t rows, size_t stride, uint8_t* out) {
-  constexpr size_t kRun = 256;  // Rows whose output stays in the first-level cache.
   for (size_t first = 0; first < rows; first += kRun) {
     const size_t end = std::min(rows, first + kRun);
-    for (size_t c = 0; c < width; ++c) {
+    size_t c = 0;
+    for (; c + 4 <= width; c += 4) {
+      interleave_four(columns + c * kColumnBytes + first, end - first, stride,
+                      out + first * stride + c);
+    }
+    for (; c < width; ++c) {
       const uint8_t* column = columns + c * kColumnBytes;
 #pragma GCC unroll 4
       for (size_t row = first; row < end; ++row) out[row * stride + c] = column[row];

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstring>
+#include <numeric>
 
 #include "forest/flat_trees.h"
 
@@ -103,6 +105,21 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace headrace {
+namespace {
+
+void load_words(const uint8_t* __restrict bins, size_t stride, size_t rows, uint32_t* words) {
+#pragma GCC unroll 8
+  for (size_t row = 0; row < rows; ++row) std::memcpy(words + row, bins + row * stride, 4);
+}
+
+void take_bytes(const uint32_t* __restrict words, uint32_t byte, uint32_t turn, uint8_t* out) {
+  for (size_t row = 0; row < FlatTrees::kBlockRows; ++row) {
+    out[row] = static_cast<uint8_t>((words[row] >> 8 * byte) - turn);
+  }
+}
+
+}  // namespace
+
 HWY_EXPORT(has_byte_vectors_impl);
 HWY_EXPORT(add_block_impl);
 
@@ -112,17 +129,21 @@ void FlatTrees::add_to(const BinBlocks& bins, size_t rows, std::span<std::byte> 
                        float* scores) const {
   HEADRACE_CHECK(columns.size() * kBlockRows <= room.size());
   auto* block = reinterpret_cast<uint8_t*>(room.data());
-  const size_t stride = bins.stride;
+  std::vector<uint32_t> order(columns.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](uint32_t i) { return columns[i]; });
+  std::array<uint32_t, kBlockRows> words{};
   for (size_t first = 0; first < rows; first += kBlockRows) {
     const size_t run = std::min(kBlockRows, rows - first);
-    uint8_t* out = block;
-    for (const uint32_t column : columns) {
-      const uint32_t turned = column % 2;
-      const uint8_t* in = bins.columns[column / 2] + first * stride;
-#pragma GCC unroll 8
-      for (size_t row = 0; row < run; ++row)
-        out[row] = static_cast<uint8_t>(in[row * stride] - turned);
-      out += kBlockRows;
+    // One scattered load brings four features, and vectors then part them.
+    uint32_t held = UINT32_MAX;
+    for (const uint32_t i : order) {
+      const uint32_t feature = columns[i] / 2;
+      if (std::exchange(held, feature / 4) != feature / 4) {
+        load_words(bins.columns[feature - feature % 4] + first * bins.stride, bins.stride, run,
+                   words.data());
+      }
+      take_bytes(words.data(), feature % 4, columns[i] % 2, block + i * kBlockRows);
     }
     HWY_DYNAMIC_DISPATCH(add_block_impl)(*this, block, run, scores + first);
   }

@@ -56,7 +56,7 @@ void HistogramBuilder::start(const HistogramShape& shape, std::span<int64_t* con
 
 void HistogramBuilder::add(int worker, size_t rows, const uint8_t* bins, const NodeId* nodes,
                            const GradientCode* codes, const SlotTable& slots, Lookahead& ahead) {
-  Picks picks;
+  RunPicks picks;
   pick_rows(rows, nodes, codes, slots, picks);
   for (size_t i = 0; picks.has_outliers && i < picks.count; ++i) {
     const size_t row = picks.row(i);

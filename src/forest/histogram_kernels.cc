@@ -37,7 +37,7 @@ HWY_INLINE size_t pick_vector(D d, size_t row, const NodeId* nodes, const Gradie
 }
 
 void pick_rows_impl(size_t rows, const NodeId* nodes, const GradientCode* codes,
-                    const SlotTable& table, Picks& picks) {
+                    const SlotTable& table, RunPicks& picks) {
   const hn::CappedTag<int32_t, 16> d;
   std::array<int32_t, kRunRows + 16> kept;
   size_t count = 0;
@@ -126,7 +126,7 @@ auto with_stride(size_t stride, Use use) {
 }
 
 template <size_t kStride>
-size_t stage_rows_of(const Picks& picks, size_t i, const uint8_t* bins, Stage* stages) {
+size_t stage_rows_of(const RunPicks& picks, size_t i, const uint8_t* bins, Stage* stages) {
   for (const size_t count = picks.count; i < count;) {
     Stage& stage = stages[picks.slot(i)];
     uint8_t* out = stage.next;
@@ -168,12 +168,12 @@ HWY_EXPORT(unpack_impl);
 HWY_EXPORT(subtract_impl);
 
 void pick_rows(size_t rows, const NodeId* nodes, const GradientCode* codes, const SlotTable& slots,
-               Picks& picks) {
+               RunPicks& picks) {
   HEADRACE_CHECK(rows <= kRunRows);
   HWY_DYNAMIC_DISPATCH(pick_rows_impl)(rows, nodes, codes, slots, picks);
 }
 
-size_t stage_rows(size_t stride, const Picks& picks, size_t first, const uint8_t* bins,
+size_t stage_rows(size_t stride, const RunPicks& picks, size_t first, const uint8_t* bins,
                   Stage* stages) {
   return with_stride(stride, [&](auto fixed) {
     return stage_rows_of<decltype(fixed)::value>(picks, first, bins, stages);

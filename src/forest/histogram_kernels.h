@@ -38,7 +38,7 @@ struct SlotTable {
 };
 
 /// The rows of a run that are wanted and not skipped.
-struct Picks {
+struct RunPicks {
   size_t slot(size_t i) const { return places[i] >> 16; }
   size_t row(size_t i) const { return places[i] & 0xFFFF; }
 
@@ -51,7 +51,7 @@ struct Picks {
 };
 
 void pick_rows(size_t rows, const NodeId* nodes, const GradientCode* codes, const SlotTable& slots,
-               Picks& picks);
+               RunPicks& picks);
 
 /// The free part of a slot's staging area.
 struct Stage {
@@ -61,7 +61,7 @@ struct Stage {
 
 /// Copies picked rows, from `first` on, to their slots' stages. It stops after the last or after
 /// one that fills its stage, and returns the next.
-size_t stage_rows(size_t stride, const Picks& picks, size_t first, const uint8_t* bins,
+size_t stage_rows(size_t stride, const RunPicks& picks, size_t first, const uint8_t* bins,
                   Stage* stages);
 
 /// Memory that will soon be read.

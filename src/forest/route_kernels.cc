@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "core/math.h"
 
@@ -31,9 +32,8 @@ void step_rows_impl(const Node* HWY_RESTRICT tree, const BinBlocks& bins, size_t
 // For rows that are one group wide, so that a vector's rows make a table small enough to shuffle.
 // Returns how many rows it moved. From its low bits up, an entry holds the left child (16), the
 // feature (6), whether missing values go right (1) and `Threshold::first_right` (9).
-size_t step_vectors_impl(const Node* tree, const int32_t* entries, size_t begin, size_t size,
-                         bool has_sets, const uint8_t* bins, size_t stride, size_t rows,
-                         NodeId* nodes) {
+size_t step_vectors_impl(const int32_t* sets, const int32_t* entries, size_t begin, size_t size,
+                         const uint8_t* bins, size_t stride, size_t rows, NodeId* nodes) {
   const hn::ScalableTag<int32_t> d;
   const hn::RebindToUnsigned<decltype(d)> du;
   const hn::Rebind<uint16_t, decltype(d)> d16;
@@ -45,17 +45,16 @@ size_t step_vectors_impl(const Node* tree, const int32_t* entries, size_t begin,
   for (; row + hn::Lanes(d) <= rows; row += hn::Lanes(d)) {
     const auto at = hn::PromoteTo(d, hn::LoadU(d16, nodes + row));
     const auto in_level = hn::Sub(at, hn::Set(d, static_cast<int>(begin)));
-    const auto entry = lookup(d, entries, size, hn::Max(in_level, hn::Zero(d)));
+    const auto place = hn::Max(in_level, hn::Zero(d));
+    const auto entry = lookup(d, entries, size, place);
     const auto word =
         lookup(d, reinterpret_cast<const int32_t*>(bins + row * stride), hn::Lanes(d) * stride / 4,
                hn::Add(row_words, bits(hn::ShiftRight<18>(entry), 15)));
     const auto bin = bits(word >> bits(hn::ShiftRight<13>(entry), 24), 255);
     auto next = bits(entry, 0xFFFF);
-    if (has_sets) {
-      constexpr int kNodeWords = sizeof(Node) / 4;
+    if (sets != nullptr) {
       const auto set =
-          hn::GatherIndex(d, reinterpret_cast<const int32_t*>(tree->right.words.data()),
-                          hn::Add(hn::Mul(at, hn::Set(d, kNodeWords)), hn::ShiftRight<5>(bin)));
+          lookup(d, sets, 8 * size, hn::Add(hn::ShiftLeft<3>(place), hn::ShiftRight<5>(bin)));
       next = hn::Add(next, bits(set >> bits(bin, 31), 1));
     } else {
       const auto turned = bits(hn::Sub(bin, bits(hn::ShiftRight<22>(entry), 1)), 255);
@@ -79,14 +78,20 @@ HWY_EXPORT(step_vectors_impl);
 Router::Router(const Tree& tree, size_t begin, size_t end)
     : tree_(tree), begin_(begin), size_(end - begin), entries_(round_up(size_, 16)) {
   static_assert(kMaxStride <= 64);
+  bool has_sets = false;
   for (size_t i = 0; i < size_; ++i) {
     const Node& node = tree.nodes()[begin + i];
     entries_[i] = node.left | node.feature % 64 << 16;
     if (const auto threshold = node.right.as_threshold()) {
       entries_[i] |= threshold->turn << 22 | threshold->first_right << 23;
     } else {
-      has_sets_ = true;
+      has_sets = true;
     }
+  }
+  sets_.resize(has_sets ? 8 * entries_.size() : 0);
+  for (size_t i = 0; has_sets && i < size_; ++i) {
+    static_assert(sizeof(Node::right) == 8 * sizeof(int32_t));
+    std::memcpy(&sets_[8 * i], &tree.nodes()[begin + i].right, sizeof(Node::right));
   }
 }
 
@@ -94,8 +99,8 @@ void Router::route(const BinBlocks& bins, size_t first, size_t rows, NodeId* nod
   size_t done = 0;
   if (bins.groups.size() == 1) {
     done = HWY_DYNAMIC_DISPATCH(step_vectors_impl)(
-        tree_.nodes().data(), reinterpret_cast<const int32_t*>(entries_.data()), begin_, size_,
-        has_sets_, bins.columns[0] + first * bins.stride, bins.stride, rows, nodes);
+        sets_.empty() ? nullptr : sets_.data(), reinterpret_cast<const int32_t*>(entries_.data()),
+        begin_, size_, bins.columns[0] + first * bins.stride, bins.stride, rows, nodes);
   }
   HWY_DYNAMIC_DISPATCH(step_rows_impl)(tree_.nodes().data(), bins, first + done, rows - done,
                                        nodes + done);

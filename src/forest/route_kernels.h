@@ -23,7 +23,7 @@ class Router {
   const Tree& tree_;
   size_t begin_;
   size_t size_;
-  bool has_sets_ = false;
+  std::vector<int32_t> sets_;      // Eight words for each node, unless all splits are thresholds.
   std::vector<uint32_t> entries_;  // A word for each node, for vectors to look up.
 };
 

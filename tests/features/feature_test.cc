@@ -36,6 +36,11 @@ void expect_plain_bins(std::vector<double> edges) {
       for (size_t i = 0; i < spaced.size(); ++i) {
         ASSERT_EQ(bins[i], plain_bin(edges, spaced[i])) << spaced[i] << " at " << i;
       }
+      const std::vector<float> floats(spaced.begin(), spaced.end());
+      bin_numbers(edges, floats, bins.data());
+      for (size_t i = 0; i < floats.size(); ++i) {
+        ASSERT_EQ(bins[i], plain_bin(edges, floats[i])) << floats[i] << " at " << i;
+      }
       EXPECT_EQ(bins.back(), 99);
     });
   }
