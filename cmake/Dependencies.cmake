@@ -13,7 +13,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS ${python_parts})
 find_package(Threads REQUIRED)
 
 add_library(headrace_dependencies INTERFACE)
-target_link_libraries(headrace_dependencies INTERFACE Threads::Threads)
+target_link_libraries(headrace_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 set(HEADRACE_BUNDLED "")
 set(HEADRACE_NOTICES "")
 
@@ -44,6 +44,9 @@ else()
   file(GLOB HEADRACE_BUNDLED ${pyarrow}/libarrow.so.* ${pyarrow}/libparquet.so.*)
   target_include_directories(headrace_dependencies SYSTEM INTERFACE ${pyarrow}/include)
   target_link_libraries(headrace_dependencies INTERFACE ${HEADRACE_BUNDLED})
+  # Not linked: the engine loads these when it meets a URI.
+  file(GLOB store_clients ${pyarrow}/libarrow_s3.so.* ${pyarrow}/libarrow_gcs.so.*)
+  list(APPEND HEADRACE_BUNDLED ${store_clients})
 endif()
 
 if(HEADRACE_PYTHON)

@@ -5,5 +5,6 @@
 #include "headrace/error.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/learner.h"
+#include "headrace/loader.h"
 #include "headrace/model.h"
 #include "headrace/resources.h"

@@ -2,10 +2,7 @@
 
 #include <unistd.h>
 
-#include <chrono>
-#include <condition_variable>
 #include <exception>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -16,8 +13,6 @@
 namespace headrace::python {
 namespace {
 
-constexpr std::chrono::milliseconds kSignalLatency(25);
-
 std::exception_ptr attempt(const std::function<void()>& work) {
   try {
     work();
@@ -26,36 +21,6 @@ std::exception_ptr attempt(const std::function<void()>& work) {
     return std::current_exception();
   }
 }
-
-// From the engine's threads to the caller's.
-class Mailbox {
- public:
-  void post(std::string_view line) {
-    const std::scoped_lock lock(mutex_);
-    text_.append(line).push_back('\n');
-    changed_.notify_one();
-  }
-
-  void close() {
-    const std::scoped_lock lock(mutex_);
-    closed_ = true;
-    changed_.notify_one();
-  }
-
-  /// Waits a short while for lines. Returns false once no more can come.
-  bool collect(std::string& text) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, kSignalLatency, [&] { return closed_ || !text_.empty(); });
-    text = std::exchange(text_, {});
-    return !closed_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::string text_;
-  bool closed_ = false;
-};
 
 bool stderr_is_replaced() {
   PyObject* stream = PySys_GetObject("stderr");
@@ -88,6 +53,32 @@ void show_unless_interrupted(const std::exception_ptr& failure) {
 }
 
 }  // namespace
+
+void Mailbox::post(std::string_view line) {
+  const std::scoped_lock lock(mutex_);
+  text_.append(line).push_back('\n');
+  changed_.notify_one();
+}
+
+void Mailbox::close() {
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+  changed_.notify_one();
+}
+
+bool Mailbox::collect(std::string& text) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, kSignalLatency, [&] { return closed_ || !text_.empty(); });
+  text = std::exchange(text_, {});
+  return !closed_;
+}
+
+void Mailbox::show_waiting() {
+  std::unique_lock lock(mutex_);
+  const std::string text = std::exchange(text_, {});
+  lock.unlock();
+  if (!text.empty()) show(text);
+}
 
 void without_gil(const std::function<void()>& work) {
   PyThreadState* state = PyEval_SaveThread();

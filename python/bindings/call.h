@@ -1,12 +1,35 @@
 // Calling the engine without the GIL, and without going deaf to signals.
 #pragma once
 
+#include <chrono>
+#include <condition_variable>
 #include <functional>
+#include <mutex>
 
 #include "convert.h"
 #include "headrace/resources.h"
 
 namespace headrace::python {
+
+constexpr std::chrono::milliseconds kSignalLatency(25);
+
+/// Messages, from the engine's threads to one of Python's.
+class Mailbox {
+ public:
+  void post(std::string_view line);
+  void close();
+
+  /// Waits a short while for lines. Returns false once no more can come.
+  bool collect(std::string& text);
+  /// Writes the lines that it has to `sys.stderr`. Needs the GIL.
+  void show_waiting();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::string text_;
+  bool closed_ = false;
+};
 
 /// Runs `work` on this thread. For calls that are short or cannot be stopped.
 void without_gil(const std::function<void()>& work);

@@ -99,6 +99,19 @@ ArrowColumn decoded_by(const ArrowColumn& codes, const ArrowColumn& values) {
   return column;
 }
 
+ArrowColumn in_lists(const ArrowColumn& items, int64_t rows, nb::handle valid, nb::handle offsets) {
+  arrow::BufferVector buffers = {
+      valid.is_none() ? nullptr : std::make_shared<BorrowedBuffer>(valid),
+      std::make_shared<BorrowedBuffer>(offsets)};
+  return {arrow::ArrayData::Make(arrow::large_list(items.data->type), rows, std::move(buffers),
+                                 {items.data})};
+}
+
+ArrowColumn in_rows(const ArrowColumn& items, int64_t rows, int32_t width) {
+  return {arrow::ArrayData::Make(arrow::fixed_size_list(items.data->type, width), rows, {nullptr},
+                                 {items.data})};
+}
+
 nb::capsule to_stream(std::shared_ptr<arrow::RecordBatch> batch) {
   check(batch->Validate());
   nb::capsule capsule = empty_capsule<ArrowArrayStream>();
@@ -143,6 +156,8 @@ void bind_columns(nb::module_& module) {
       .def_static("from_buffers", from_buffers)
       .def_static("from_capsules", from_capsules)
       .def_static("from_text", from_text)
+      .def("in_lists", in_lists, nb::arg(), nb::arg().none(), nb::arg())
+      .def("in_rows", in_rows)
       .def("decoded_by", decoded_by);
   module.def("stream_of_columns", stream_of_columns);
   module.def("stream_of_batch", stream_of_batch);

@@ -5,14 +5,17 @@
 #include "bindings.h"
 #include "call.h"
 #include "capsules.h"
+#include "core/options.h"
+#include "data/expression.h"
 
 namespace headrace::python {
 namespace {
 
-Dataset open_paths(const nb::list& paths) {
+Dataset open_paths(const nb::list& paths, const nb::dict& keywords) {
+  const auto options = options_from_json<ReadOptions>(to_json(keywords));
   const std::vector<std::string> names = to_bytes_list(paths);
   std::optional<Dataset> data;
-  without_gil([&] { data.emplace(names); });
+  without_gil([&] { data.emplace(names, options); });
   return *data;
 }
 
@@ -40,8 +43,51 @@ nb::dict schema(const Dataset& data) {
   return types;
 }
 
+nb::str describe(const Dataset& data, const nb::dict& keywords) {
+  auto resources = options_from_json<Resources>(to_json(keywords));
+  std::string text;
+  supervise(resources, OnTerminate::kEndAtOnce, [&] { text = data.describe(resources); });
+  return to_str(text);
+}
+
+// These two look up names, which may read footers.
+Dataset select_view(const Dataset& data, const nb::list& columns) {
+  const std::vector<std::string> names = to_bytes_list(columns);
+  std::optional<Dataset> view;
+  without_gil([&] { view = data.select(names); });
+  return *view;
+}
+
+Dataset filter(const Dataset& data, const Expression& condition) {
+  std::optional<Dataset> view;
+  without_gil([&] { view = data.filter(condition); });
+  return *view;
+}
+
+nb::list split_views(const Dataset& data, const nb::list& fractions, uint64_t seed) {
+  nb::list parts;
+  for (const Dataset& part : data.split(to_json(fractions).get<std::vector<double>>(), seed))
+    parts.append(part);
+  return parts;
+}
+
+Expression::Value to_value(nb::handle value) {
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::str>(value)) return to_bytes(value);
+  if (int64_t whole = 0; nb::try_cast(value, whole, false)) return whole;
+  if (uint64_t large = 0; nb::try_cast(value, large, false)) return large;
+  return nb::cast<double>(value);
+}
+
+void make_expression(Expression* self, const char* operation, nb::handle value,
+                     const nb::list& given) {
+  std::vector<Expression> operands;
+  for (const nb::handle operand : given) operands.push_back(nb::cast<Expression>(operand));
+  new (self) Expression(operation, to_value(value), std::move(operands));
+}
+
 nb::capsule to_stream(const Dataset& data) {
-  num_rows(data);  // The scan of a CSV file happens here, where Ctrl-C can stop it.
+  schema(data);  // The scan of a CSV file happens here, where Ctrl-C can stop it.
   nb::capsule capsule = empty_capsule<ArrowArrayStream>();
   auto* stream = open_capsule<ArrowArrayStream>(capsule);
   without_gil([&] { data.to_arrow(stream); });
@@ -51,11 +97,20 @@ nb::capsule to_stream(const Dataset& data) {
 }  // namespace
 
 void bind_dataset(nb::module_& module) {
+  nb::class_<Expression>(module, "Expression")
+      .def("__init__", make_expression)
+      .def("text", [](const Expression& self) { return to_str(to_string(self)); });
   nb::class_<Dataset>(module, "Dataset")
       .def_static("open_paths", open_paths)
       .def_static("open_stream", open_stream)
       .def("num_rows", num_rows)
       .def("schema", schema)
+      .def("describe", describe)
+      .def("select", select_view)
+      .def("filter", filter)
+      .def("head", &Dataset::head)
+      .def("sample", &Dataset::sample)
+      .def("split", split_views)
       .def("to_stream", to_stream);
 }
 

@@ -14,5 +14,6 @@ NB_MODULE(_native, module) {
   module.def("describe_catalog", [] { return to_str(to_text(describe_catalog())); });
   bind_dataset(module);
   bind_columns(module);
+  bind_loader(module);
   bind_model(module);
 }

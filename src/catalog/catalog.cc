@@ -9,6 +9,7 @@
 #include "forest/forest.h"
 #include "forest/training_cache.h"
 #include "headrace/gradient_boosted_trees.h"
+#include "headrace/loader.h"
 
 namespace headrace {
 namespace {
@@ -80,7 +81,12 @@ Model load_model(std::string folder, const RequireMemory& require) {
 }
 
 // Beside the model and not in it, whether it is named as "model/" or ".".
-std::string default_checkpoint(const std::string& output) {
+std::string default_checkpoint(const FileSystem& files, const std::string& output) {
+  if (files.is_remote()) {
+    const std::string folder = output.substr(0, output.find_last_not_of('/') + 1);
+    if (folder.rfind('/') > folder.find("://") + 2) return folder + ".checkpoint";
+    fail<OptionError>("output is {}, which is a whole bucket. Name a folder in it.", quote(output));
+  }
   auto path = std::filesystem::path(output).lexically_normal();
   if (!path.has_filename()) path = path.parent_path();
   if (path.filename() == "." || path.filename() == "..")
@@ -99,7 +105,7 @@ void refuse_inside(const std::string& output, std::string_view option, const std
 void remove_checkpoint(FileSystem& files, const std::string& folder) {
   SoloCommunicator alone;
   SnapshotWriter writer(files, alone, folder, kCheckpointKind);
-  remove_training_cache(files, join_path(folder, kCheckpointKind.guest));
+  if (!files.is_remote()) remove_training_cache(files, join_path(folder, kCheckpointKind.guest));
   writer.destroy();
 }
 
@@ -116,7 +122,10 @@ Json describe_catalog() {
   return {{"learners", learners},
           {"resources", describe_options<Resources>()},
           {"train_resources", describe_options<TrainResources>()},
-          {"evaluate", describe_options<EvaluateOptions>()}};
+          {"evaluate", describe_options<EvaluateOptions>()},
+          {"read", describe_options<ReadOptions>()},
+          {"loader", describe_options<LoaderOptions>()},
+          {"loader_resources", describe_options<LoaderResources>()}};
 }
 
 std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options) {
@@ -141,7 +150,7 @@ Model load_model_within(const std::string& path, const Resources& resources) {
   });
 }
 
-Json inspect(const std::string& path, const Resources& resources) {
+Json inspect(const std::string& path, const ReadOptions& options, const Resources& resources) {
   std::string folder = path;
   const auto files = file_system_for(folder);
   const auto kind = Snapshot::kind_at(*files, folder);
@@ -152,20 +161,15 @@ Json inspect(const std::string& path, const Resources& resources) {
     return described;
   }
   if (kind) return Json::parse(load_model_within(path, resources).describe());
-  const Dataset data(path);
-  Json columns = Json::array();
-  for (const Column& column : data.schema(resources)) {
-    columns.push_back({{"name", column.name}, {"type", to_string(column.type)}});
-  }
-  return {{"kind", "data"}, {"rows", data.num_rows(resources)}, {"columns", columns}};
+  return Json::parse(Dataset(path, options).describe(resources));
 }
 
 Model train_and_save(const Learner& learner, const Dataset& data, const Dataset* validation_data,
                      const std::string& output, TrainResources resources) {
   std::string folder = output;
-  const auto files = file_system_for(folder);
+  const auto files = file_system_for(folder, resources.scratch);
   const bool own_checkpoint = resources.checkpoint.empty();
-  if (own_checkpoint) resources.checkpoint = default_checkpoint(folder);
+  if (own_checkpoint) resources.checkpoint = default_checkpoint(*files, folder);
   refuse_inside(folder, "checkpoint", resources.checkpoint);
   refuse_inside(folder, "cache", resources.cache);
   refuse_inside(folder, "scratch", resources.scratch);
@@ -175,7 +179,7 @@ Model train_and_save(const Learner& learner, const Dataset& data, const Dataset*
   }
   Model model = validation_data != nullptr ? learner.train(data, *validation_data, resources)
                                            : learner.train(data, resources);
-  model.save(folder);
+  save_model(model.predictor(), *files, folder);
   Progress progress(resources.quiet, resources.on_message);
   progress.info(fmt::format("Saved the model in {}.", quote(folder)));
   try {

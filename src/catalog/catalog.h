@@ -12,8 +12,8 @@
 namespace headrace {
 
 /// Every option table, each as `describe_options` gives it:
-/// {"learners": [{name, class_name, help, options}], "resources", "train_resources", "evaluate"}.
-/// The first learner is the default.
+/// {"learners": [{name, class_name, help, options}], "resources", "train_resources", "evaluate",
+/// "read", "loader", "loader_resources"}. The first learner is the default.
 Json describe_catalog();
 
 /// Throws OptionError for an unknown learner, an unknown option or a bad value.
@@ -23,7 +23,7 @@ std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options
 Model load_model_within(const std::string& path, const Resources& resources);
 
 /// Describes what is at `path`. Its "kind" is "data", "model" or "checkpoint".
-Json inspect(const std::string& path, const Resources& resources);
+Json inspect(const std::string& path, const ReadOptions& options, const Resources& resources);
 
 /// The `train` command. Refuses an unusable `output` before it trains. Unless `resources` name
 /// another folder it checkpoints in `output`.checkpoint, which goes once the model is saved.

@@ -14,7 +14,8 @@ void evaluate(const Arguments& arguments) {
   const auto options = arguments.options<EvaluateOptions>();
   const Resources resources = arguments.resources();
   const Model model = load_model_within(arguments.operands.front(), resources);
-  const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()));
+  const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()),
+                     arguments.options<ReadOptions>());
   auto metrics = model.evaluate(data, options, resources);
   const auto rows = static_cast<uint64_t>(metrics.extract("rows").mapped());
 
@@ -36,6 +37,7 @@ Command evaluate_command() {
           .operands = {"MODEL", "DATA..."},
           .groups = {{"Flags", describe_options<EvaluateOptions>()},
                      {"Flags", describe_options<FormatFlags>()},
+                     {"Reading", describe_options<ReadOptions>()},
                      {"Resources", describe_options<Resources>()}},
           .run = evaluate};
 }

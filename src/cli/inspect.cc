@@ -80,20 +80,13 @@ std::string render(const Json& object, const std::string& indent) {
   return plain.empty() ? sections : align(plain, indent) + sections;
 }
 
-// Only data can be spread over several paths.
-Json inspect_data(const Dataset& data, const Resources& resources) {
-  Json columns = Json::array();
-  for (const Column& column : data.schema(resources)) {
-    columns.push_back({{"name", column.name}, {"type", to_string(column.type)}});
-  }
-  return {{"kind", "data"}, {"rows", data.num_rows(resources)}, {"columns", columns}};
-}
-
 void run(const Arguments& arguments) {
   const Resources resources = arguments.resources();
   const std::vector<std::string>& paths = arguments.operands;
-  const Json found =
-      paths.size() == 1 ? inspect(paths[0], resources) : inspect_data(Dataset(paths), resources);
+  const auto options = arguments.options<ReadOptions>();
+  // Only data can be spread over several paths.
+  const Json found = paths.size() == 1 ? inspect(paths[0], options, resources)
+                                       : Json::parse(Dataset(paths, options).describe(resources));
   print(arguments.options<FormatFlags>().json ? to_text(found, 2) + "\n" : render(found, ""));
 }
 
@@ -104,6 +97,7 @@ Command inspect_command() {
           .summary = "Describe data, a model or a checkpoint.",
           .operands = {"PATH..."},
           .groups = {{"Flags", describe_options<FormatFlags>()},
+                     {"Reading", describe_options<ReadOptions>()},
                      {"Resources", describe_options<Resources>()}},
           .run = run};
 }

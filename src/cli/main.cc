@@ -17,7 +17,7 @@ std::string overview(const std::vector<Command>& commands) {
     text += fmt::format("  {:<10}{}\n", command.name, command.summary);
   }
   return text +
-         "\nDATA is a Parquet or CSV file, a folder, a glob, or several of them.\n"
+         "\nDATA is a Parquet or CSV file, a folder, a glob or a URI, or several of them.\n"
          "'headrace COMMAND --help' lists the flags, and 'headrace --version' gives the version.\n";
 }
 

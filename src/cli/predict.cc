@@ -26,7 +26,8 @@ void predict(const Arguments& arguments) {
   const Resources resources = arguments.resources();
   TableWriter::check_path(flags.output);
   const Model model = load_model_within(arguments.operands.front(), resources);
-  const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()));
+  const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()),
+                     arguments.options<ReadOptions>());
   try {
     model.predict_to_file(data, flags.output, flags.keep, resources);
   } catch (const IoError&) {
@@ -42,6 +43,7 @@ Command predict_command() {
           .summary = "Write a prediction for each row, in the order of the rows.",
           .operands = {"MODEL", "DATA..."},
           .groups = {{"Flags", describe_options<PredictFlags>()},
+                     {"Reading", describe_options<ReadOptions>()},
                      {"Resources", describe_options<Resources>()}},
           .run = predict};
 }

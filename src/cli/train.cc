@@ -34,9 +34,10 @@ void train(const Arguments& arguments) {
   const auto learner = make_learner(
       flags.learner.empty() ? learners[0]["name"].get<std::string>() : flags.learner, options);
 
-  const Dataset data(arguments.operands);
+  const auto reading = arguments.options<ReadOptions>();
+  const Dataset data(arguments.operands, reading);
   std::optional<Dataset> validation_data;
-  if (!flags.validation_data.empty()) validation_data.emplace(flags.validation_data);
+  if (!flags.validation_data.empty()) validation_data.emplace(flags.validation_data, reading);
   train_and_save(*learner, data, validation_data ? &*validation_data : nullptr, flags.output,
                  resources);
 }
@@ -55,6 +56,7 @@ Command train_command() {
   for (const Json& learner : learners) {
     groups.push_back({"Options of " + learner["name"].get<std::string>(), learner["options"]});
   }
+  groups.push_back({"Reading", describe_options<ReadOptions>()});
   groups.push_back({"Resources", describe_options<TrainResources>()});
   return {.name = "train",
           .summary = "Train a model. After a crash, the same command goes on where it stopped.",

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "core/hash.h"
 
@@ -18,6 +19,10 @@ enum class Purpose : uint8_t {
   kTreeFeatures = 5,
   kNodeFeatures = 6,
   kRowDigest = 7,
+  kRowSubset = 8,
+  kRunOrder = 9,
+  kBlockOrder = 10,
+  kRowOrder = 11,
 };
 
 constexpr uint64_t random_key(uint64_t seed, Purpose purpose, uint64_t step = 0) {
@@ -26,6 +31,17 @@ constexpr uint64_t random_key(uint64_t seed, Purpose purpose, uint64_t step = 0)
 
 /// Sets `out[i]` to the draw for counter `first + i`.
 void random_bits(uint64_t key, uint64_t first, std::span<uint32_t> out);
+
+/// A draw in `[0, limit)`.
+constexpr uint64_t random_below(uint64_t key, uint64_t counter, uint64_t limit) {
+  return static_cast<uint64_t>(__uint128_t{mix(key + counter * 0x9E3779B97F4A7C15)} * limit >> 64);
+}
+
+/// Puts `items` in a random order that, unlike that of std::shuffle, is the same everywhere.
+template <class T>
+void shuffle(uint64_t key, std::span<T> items) {
+  for (size_t i = 1; i < items.size(); ++i) std::swap(items[i], items[random_below(key, i, i + 1)]);
+}
 
 /// A draw is at most this with probability `share`, which lies in (0, 1].
 constexpr uint32_t random_limit(double share) { return static_cast<uint32_t>(share * UINT32_MAX); }

@@ -113,6 +113,21 @@ bool matches(std::string_view pattern, std::string_view text) {
   return pattern.find_first_not_of('*', p) == std::string_view::npos;
 }
 
+std::string option_and_flag(std::string_view option) {
+  std::string flag(option);
+  std::ranges::replace(flag, '_', '-');
+  return fmt::format("{} (--{})", option, flag);
+}
+
+std::pair<std::string, std::string> split_entry(std::string_view option, std::string_view entry) {
+  const size_t colon = entry.rfind(':');
+  if (colon == std::string_view::npos) {
+    fail<OptionError>("{} holds {}, but each entry must be a name, a colon and a value.", option,
+                      quote(entry));
+  }
+  return {std::string(entry.substr(0, colon)), std::string(entry.substr(colon + 1))};
+}
+
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
     const size_t size = character_size(text);

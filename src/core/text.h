@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace headrace {
@@ -24,6 +25,12 @@ std::string suggest(std::string_view name, std::span<const std::string> candidat
 
 /// Whether `text` matches `pattern`, in which * stands for any bytes and ? for one character.
 bool matches(std::string_view pattern, std::string_view text);
+
+/// "skip_rows (--skip-rows)", for a message that both programs and the command line show.
+std::string option_and_flag(std::string_view option);
+
+/// The two sides of "name:value", parted at the last colon. Throws an OptionError without one.
+std::pair<std::string, std::string> split_entry(std::string_view option, std::string_view entry);
 
 bool is_utf8(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);

@@ -69,6 +69,12 @@ void Batch::numbers(size_t column, std::span<double> out) const {
   }
 }
 
+std::span<const float> Batch::floats(size_t column) const {
+  const arrow::ArrayData& array = *data->column_data().at(column);
+  if (array.type->id() != arrow::Type::FLOAT || validity_of(array) != nullptr) return {};
+  return {array.GetValues<float>(1), rows()};
+}
+
 TextColumn Batch::text(size_t column) const {
   const arrow::ArrayData& array = *data->column_data().at(column);
   HEADRACE_CHECK(array.type->id() == arrow::Type::STRING ||

@@ -54,6 +54,8 @@ struct Batch {
   uint64_t first_row = 0;   ///< In the whole table.
   size_t piece = 0;         ///< Index into `Source::pieces()`.
   size_t first_column = 0;  ///< Index into the requests.
+  /// Whether its values were decoded for it alone, so that its taker may change them.
+  bool is_own = false;
 
   size_t rows() const;
   size_t columns() const;
@@ -62,6 +64,8 @@ struct Batch {
 
   /// Fills `out[0, rows())`. A missing value is NaN, and -0 is 0. `column` counts within the batch.
   void numbers(size_t column, std::span<double> out) const;
+  /// The same values in place, if they are held as floats and none is null. Otherwise empty.
+  std::span<const float> floats(size_t column) const;
   TextColumn text(size_t column) const;
 };
 

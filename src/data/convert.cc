@@ -211,7 +211,8 @@ ArrayPointer to_native(const Decoded& in, const Source& source, size_t column, u
   arrow::compute::ExecContext context(pool);
   context.set_use_threads(false);
   auto options = arrow::compute::CastOptions::Safe();
-  options.allow_float_truncate = true;
+  // An id that one file stores as an integer must not change because another stores floats.
+  options.allow_float_truncate = !arrow::is_integer(in.values().type_id());
   auto cast = arrow::compute::Cast(*in.outer(), type, options, &context);
   if (cast.ok()) return cast.MoveValueUnsafe();
   return check(std::move(cast),
@@ -224,7 +225,7 @@ ArrayPointer to_native(const Decoded& in, const Source& source, size_t column, u
 void check_readable(const Source& source, std::span<const ColumnRequest> columns) {
   for (const ColumnRequest& request : columns) {
     const Column& column = source.schema().at(request.index);
-    if (column.type == ColumnType::kUnsupported && request.reading != Reading::kNative) {
+    if (is_nested(column.type) && request.reading != Reading::kNative) {
       fail<DataError>(
           "Column {} of {} has type {}, which is neither a number nor text. Leave it "
           "out with ignore, or split it into plain columns.",

@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "data/csv_digits.h"
+#include "data/text_form.h"
 #include "data/values.h"
 
 namespace headrace {
@@ -96,6 +97,9 @@ class TextBuilder final : public CsvColumnBuilder {
   // Integers keep all their digits, which a double would not.
   void add_number(std::string_view text, SpellBuffer& buffer) {
     if (text[0] == '+') text.remove_prefix(1);
+    while (column_.type == ColumnType::kInteger && text.size() > 1 && text[0] == '0') {
+      text.remove_prefix(1);
+    }
     if (text.ends_with(".0")) text = respell(text, buffer);
     const bool whole = !text.empty() && text != "-0" &&
                        std::all_of(text.begin() + (text[0] == '-' ? 1 : 0), text.end(), is_digit);
@@ -117,7 +121,9 @@ class NativeBuilder final : public CsvColumnBuilder {
   }
 
   size_t add(const CsvField* fields, size_t stride, size_t rows) override {
+    const bool integers = type_->id() == arrow::Type::INT64;
     for (size_t i = 0; i < rows; ++i, ++rows_) {
+      if (integers && store_quickly(fields[i * stride])) continue;
       const std::string_view text = trim(fields[i * stride].text());
       if (is_missing(text)) {
         out_.set_missing(rows_);
@@ -142,6 +148,15 @@ class NativeBuilder final : public CsvColumnBuilder {
     return result.ec == std::errc() && result.ptr == end;
   }
 
+  // Most integers are short.
+  bool store_quickly(const CsvField& field) {
+    const ShortNumber number(field);
+    double value = 0;
+    if (!number.is_valid() || number.has_point() || !number.to_double(value)) return false;
+    out_.values<int64_t>()[rows_] = static_cast<int64_t>(value);
+    return true;
+  }
+
   bool store(std::string_view text) {
     if (type_->id() == arrow::Type::INT64) return store_integer<int64_t>(text);
     if (type_->id() == arrow::Type::UINT64) return store_integer<uint64_t>(text);
@@ -164,6 +179,36 @@ class NativeBuilder final : public CsvColumnBuilder {
   size_t rows_ = 0;
 };
 
+// Gives another builder dates in the standard spelling, or text in UTF-8.
+class RewritingBuilder final : public CsvColumnBuilder {
+ public:
+  RewritingBuilder(DateOrders date_order, std::unique_ptr<CsvColumnBuilder> next)
+      : date_order_(date_order), next_(std::move(next)) {}
+
+  size_t add(const CsvField* fields, size_t stride, size_t rows) override {
+    for (size_t i = 0; i < rows; ++i) {
+      const CsvField& field = fields[i * stride];
+      text_.clear();
+      const auto date =
+          date_order_ != 0 ? parse_spelled_date(trim(field.text()), date_order_) : std::nullopt;
+      SpellBuffer buffer;
+      append_as_utf8(date ? spell(date->moment, buffer) : field.text(), text_);
+      const auto size = static_cast<uint32_t>(text_.size());
+      text_.append(32, '\0');
+      const CsvField rewritten{text_.data(), size, field.quoted};
+      if (next_->add(&rewritten, 1, 1) == 0) return i;
+    }
+    return rows;
+  }
+
+  ArrayPointer finish() override { return next_->finish(); }
+
+ private:
+  DateOrders date_order_;
+  std::unique_ptr<CsvColumnBuilder> next_;
+  std::string text_;
+};
+
 }  // namespace
 
 bool CsvColumnBuilder::makes_text(const CsvColumn& column, Reading reading) {
@@ -175,13 +220,16 @@ std::unique_ptr<CsvColumnBuilder> CsvColumnBuilder::make(const CsvColumn& column
                                                          size_t rows, size_t expected_text_bytes,
                                                          arrow::MemoryPool* pool) {
   const bool native = reading == Reading::kNative;
+  std::unique_ptr<CsvColumnBuilder> builder;
   if (makes_text(column, reading)) {
-    return std::make_unique<TextBuilder>(column, native, rows, expected_text_bytes, pool);
+    builder = std::make_unique<TextBuilder>(column, native, rows, expected_text_bytes, pool);
+  } else if (!native || column.type == ColumnType::kFloat) {
+    builder = std::make_unique<NumberBuilder>(column.style, native, rows, pool);
+  } else {
+    builder = std::make_unique<NativeBuilder>(column.native, rows, pool);
   }
-  if (!native || column.type == ColumnType::kFloat) {
-    return std::make_unique<NumberBuilder>(column.style, native, rows, pool);
-  }
-  return std::make_unique<NativeBuilder>(column.native, rows, pool);
+  if (column.date_order == 0 && !column.is_windows_1252) return builder;
+  return std::make_unique<RewritingBuilder>(column.date_order, std::move(builder));
 }
 
 }  // namespace headrace

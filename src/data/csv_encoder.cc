@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "data/output.h"
+#include "data/source.h"
 #include "data/visit.h"
 
 namespace headrace {
@@ -63,7 +64,7 @@ class CsvEncoder final : public TableEncoder {
  public:
   CsvEncoder(const arrow::Schema& schema, Output& output) : output_(output) {
     for (const auto& field : schema.fields()) {
-      if (column_type_of(*field->type()) == ColumnType::kUnsupported) {
+      if (is_nested(column_type_of(*field->type()))) {
         fail<DataError>("Column {} has type {}, which CSV cannot hold. Write Parquet instead.",
                         quote(field->name()), quote(field->type()->ToString()));
       }

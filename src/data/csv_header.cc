@@ -1,252 +1,209 @@
 #include "data/csv_header.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/csv_sample.h"
 #include "data/file_source.h"
-#include "data/values.h"
+#include "data/read_options.h"
+#include "storage/derived_files.h"
 
 namespace headrace {
 namespace {
 
-using namespace std::string_view_literals;
+constexpr size_t kWindow = 32 * kKiB;
+// Below this share of regular rows, the odd ones are blamed and not the first.
+constexpr double kMostRows = 0.6;
 
-constexpr size_t kSampleRows = 32;
-constexpr size_t kSampleBytes = 32 * kKiB;
-
-struct Cell {
+// Whole lines of the decoded text: enough for a sample, below the lines to skip.
+std::shared_ptr<File> decoded_start(const File& file, const TextForm& form, uint64_t skipped) {
   std::string text;
-  bool quoted = false;
-};
-using Row = std::vector<Cell>;
-
-// The first records of a file, as one separator splits them.
-struct Sample {
-  char separator = ',';
-  std::vector<Row> rows;
-  std::vector<uint64_t> lines;
-  CsvPlace body;
-  std::optional<CsvProblem> problem;
-
-  size_t columns() const { return rows.empty() ? 0 : rows[0].size(); }
-
-  double share_with(size_t count) const {
-    const auto matching = std::ranges::count(rows, count, &Row::size);
-    return static_cast<double>(matching) / static_cast<double>(rows.size() + (problem ? 1 : 0));
+  uint64_t line_ends = 0;
+  bool cut = false;
+  decode_text(file, form, [&](std::string_view part) {
+    text += part;
+    line_ends += std::ranges::count_if(part, [](char c) { return c == '\n' || c == '\r'; });
+    cut = (text.size() > 2 * kWindow && line_ends > 2 * skipped + 16) ||
+          text.size() > kLongestCsvRecord + kWindow;
+    return !cut;
+  });
+  if (const size_t end = text.find_last_of("\r\n"); cut && end != std::string::npos) {
+    text.resize(end + 1);
   }
-};
+  return file_of_bytes(file.name(), std::move(text));
+}
 
-// Returns the size of the byte order mark.
-size_t check_is_text(const DataFile& file, const File& opened) {
-  struct Signature {
-    std::string_view magic;
-    std::string_view form;
-    std::string_view way_out;
+// Goes past a byte order mark, Excel's "sep=;" and the lines to skip.
+CsvPlace find_start(const File& file, const ReadOptions& options, std::string& separator) {
+  std::string bytes;
+  uint64_t base = 0;
+  const auto at = [&, size = file.size()](uint64_t offset) {
+    if (offset >= size) return '\0';
+    if (offset < base || offset >= base + bytes.size()) {
+      base = offset;
+      bytes.resize(std::min<uint64_t>(size - offset, 4 * kKiB));
+      file.read_at(offset, std::as_writable_bytes(std::span(bytes)));
+    }
+    return bytes[offset - base];
   };
-  static constexpr std::string_view kUnpack = "Decompress it first.";
-  static constexpr std::string_view kExport = "Save it as CSV in UTF-8, or as Parquet.";
-  static constexpr std::array<Signature, 12> kSignatures = {{
-      {"\x1F\x8B", "compressed with gzip", kUnpack},
-      {"\x28\xB5\x2F\xFD", "compressed with zstd", kUnpack},
-      {"BZh91AY", "compressed with bzip2", kUnpack},
-      {"\xFD\x37zXZ", "compressed with xz", kUnpack},
-      {"\x04\x22\x4D\x18", "compressed with lz4", kUnpack},
-      {"PK\x03\x04", "a zip archive or an Excel workbook", "Unpack it, or save it as CSV."},
-      {"\xFF\xFE", "UTF-16", kExport},
-      {"\xFE\xFF", "UTF-16", kExport},
-      {"ARROW1\0"sv, "an Arrow IPC (Feather) file", kExport},
-      {"{\"", "JSON", kExport},
-      {"PARE\x15", "encrypted Parquet", "Write it without encryption."},
-      {"PAR1\x15", "Parquet without its footer", "It is cut short: write or copy it again."},
-  }};
-  std::string start(std::min<uint64_t>(file.info.size, 1024), '\0');
-  opened.read_at(0, std::as_writable_bytes(std::span(start)));
-  if (start.starts_with("PAR1") && parquet_footer_size(opened)) {
-    fail<DataError>(
-        "{} is Parquet, but the first file of the table is not. Choose the files of "
-        "one kind with a glob such as '*.parquet'.",
-        quote(file.path));
+  const auto holds = [&](uint64_t offset, std::string_view word) {
+    return std::ranges::all_of(word, [&](char c) { return at(offset++) == c; });
+  };
+  CsvPlace place{holds(0, "\xEF\xBB\xBF") ? 3U : 0U, 1};
+  const char end = at(place.offset + 5);
+  const bool hinted = holds(place.offset, "sep=") && (end == '\r' || end == '\n') &&
+                      std::string_view(",;\t| :").find(at(place.offset + 4)) != std::string::npos;
+  if (hinted && separator.empty()) separator = at(place.offset + 4);
+  const auto skipped = static_cast<uint64_t>(options.skip_rows.value_or(hinted ? 1 : 0));
+  for (const uint64_t size = file.size(); place.line <= skipped && place.offset < size;) {
+    const char c = at(place.offset++);
+    place.line += c == '\n' || (c == '\r' && at(place.offset) != '\n') ? 1 : 0;
   }
-  for (const Signature& signature : kSignatures) {
-    if (start.starts_with(signature.magic)) {
-      fail<DataError>("{} is {}, which cannot be read. {}", quote(file.path), signature.form,
-                      signature.way_out);
-    }
-  }
-  if (start.find('\0') != std::string::npos) {
-    fail<DataError>("{} holds zero bytes, so it is UTF-16 or not text at all. {}", quote(file.path),
-                    kExport);
-  }
-  return start.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+  return place;
 }
 
-Sample take_sample(CsvRecords& records, const File& file, uint64_t offset, char separator) {
-  Sample sample{.separator = separator};
-  records.start(file, separator, {offset, 1}, file.size());
-  while (sample.rows.size() < kSampleRows &&
-         (sample.rows.size() < 4 || records.place().offset < kSampleBytes)) {
-    const std::span<const CsvField> fields = records.read_any();
-    if (fields.empty()) break;
-    if (fields.size() == 1 && fields[0].quoted == 0 && trim(fields[0].text()).empty()) continue;
-    Row& row = sample.rows.emplace_back();
-    for (const CsvField& field : fields) {
-      const std::string_view text = field.quoted != 0 ? field.text() : trim(field.text());
-      row.push_back({std::string(text.substr(0, sample.rows.size() == 1 ? text.size() : 64)),
-                     field.quoted != 0});
-    }
-    sample.lines.push_back(records.line_of(0));
-    if (sample.rows.size() == 1) sample.body = records.place();
-  }
-  sample.problem = records.problem();
-  return sample;
-}
-
-// The separator that splits the most rows as it does the header, and then into the most fields.
-// The comma comes last, since it is the likeliest to occur within values.
-Sample choose_separator(const DataFile& file, const File& opened, uint64_t offset) {
-  CsvRecords records(kLongestCsvRecord, kSampleBytes);
-  Sample best;
-  std::pair<double, size_t> best_score;
-  std::optional<CsvProblem> title;
-  for (const char separator : {'\t', ';', '|', ','}) {
-    Sample sample = take_sample(records, opened, offset, separator);
-    const size_t last = sample.rows.empty() ? 0 : sample.rows.back().size();
-    if (sample.columns() == 1 && last > 1 && sample.rows.size() > 2 &&
-        sample.share_with(last) > 0.6) {
-      title = {.line = sample.lines[0], .fields = last};
-    }
-    const size_t columns = sample.columns();
-    const std::pair score(columns > 1 ? sample.share_with(columns) : 0, columns);
-    if ((columns > 1 && score > best_score) || (separator == ',' && best.rows.empty())) {
+// The separator under which a header stands above the most regular rows. The comma comes last,
+// since it is the likeliest to occur within values.
+CsvSample choose_sample(const File& file, CsvPlace start, const CsvDialect& stated, size_t named) {
+  CsvRecords records(kLongestCsvRecord, kWindow);
+  if (!stated.separator.empty()) return {records, file, start, stated};
+  std::optional<CsvSample> best;
+  std::pair<int, double> best_score;
+  for (const char* separator : {"\t", ";", "|", "::", ","}) {
+    CsvDialect dialect = stated;
+    dialect.separator = separator;
+    CsvSample sample(records, file, start, std::move(dialect));
+    const size_t first = sample.rows.empty() ? 0 : sample.rows[0].size();
+    const bool too_wide = sample.problem && sample.problem->kind == CsvProblem::Kind::kTooWide;
+    const bool headed = (sample.width > 1 && (first == sample.width || sample.title_rows() > 0)) ||
+                        (named > 1 && first > 0 && sample.rows.back().size() == named);
+    const bool splits = first > 1 || (sample.width > 1 && sample.share > kMostRows);
+    const std::pair score = headed               ? std::pair(2, sample.share)
+                            : splits || too_wide ? std::pair(1, static_cast<double>(first))
+                                                 : std::pair(0, 0.0);
+    if (score > best_score || (!best && sample.dialect.separator == ",")) {
       best_score = score;
       best = std::move(sample);
     }
   }
-  if (best.columns() == 1 && title) {
+  HEADRACE_CHECK(best.has_value());
+  return std::move(*best);
+}
+
+std::vector<std::string> texts_of(const CsvRow& row) {
+  std::vector<std::string> texts;
+  texts.reserve(row.size());
+  for (const CsvCell& cell : row.cells) texts.push_back(cell.text);
+  return texts;
+}
+
+// Refuses a first line that may be a title as well as a header.
+void check_first_row(const DataFile& file, const CsvSample& sample, const ReadOptions& options) {
+  const CsvRow& first = sample.rows[0];
+  const std::string place = fmt::format("{}, line {}", quote(file.path), first.begin.line);
+  if (first.size() != sample.width && sample.share > kMostRows) {
     fail<DataError>(
-        "{}, line {}: found 1 field, but most lines below have {}. If that is a title "
-        "or a comment, remove it, so that the column names come first.",
-        quote(file.path), title->line, title->fields);
+        "{}: found {} field{}, but most lines below have {}. If that is a title, set {} to the "
+        "number of lines above the header. If it lacks some names, give all in {} and set header "
+        "to yes.",
+        place, first.size(), first.size() == 1 ? "" : "s", sample.width,
+        option_and_flag("skip_rows"), option_and_flag("column_names"));
   }
-  if (best.rows.empty() && best.problem) refuse_csv(file, *best.problem, 0);
-  return best;
-}
-
-std::optional<double> value_of(const Cell& cell) {
-  std::string text = cell.text;
-  std::ranges::replace(text, ',', '.');
-  if (const auto number = parse_number(text)) return number;
-  const auto moment = parse_moment(cell.text);
-  return moment ? std::optional(moment->to_number()) : std::nullopt;
-}
-
-// 0, 1, 2 from a data frame without names, or years such as 2000, 2005, 2010.
-bool counts_up(std::span<const double> numbers, const Row& header) {
-  if (numbers.size() == 1) return numbers[0] == 0 && header.size() > 1 && header[0].text.empty();
-  const double step = numbers[1] - numbers[0];
-  for (size_t i = 1; i < numbers.size(); ++i) {
-    if (numbers[i] - numbers[i - 1] != step || std::trunc(numbers[i]) != numbers[i]) return false;
+  if (first.size() > 2 && first.filled() == 1 && !options.skip_rows && options.header.empty() &&
+      options.column_names.empty()) {
+    fail<DataError>(
+        "{}: only one of {} columns has a name. If that is a title, set {} to the number of "
+        "lines above the header, and otherwise to 0.",
+        place, first.size(), option_and_flag("skip_rows"));
   }
-  return step == 1 || (step > 0 && numbers.size() > 2);
 }
 
-// Whether the first line holds numbers wherever the others do or, if none do, their very values.
-bool header_is_data(const Sample& sample) {
-  const Row& header = sample.rows[0];
-  std::vector<double> numbers;
-  size_t recurring = 0;
-  for (size_t column = 0; column < header.size(); ++column) {
-    const Cell& name = header[column];
-    size_t values = 0;
-    size_t others = 0;
-    bool quoted = false;
-    bool recurs = false;
-    for (const Row& row : std::span(sample.rows).subspan(1)) {
-      if (row.size() != header.size() || is_null_word(row[column].text)) continue;
-      ++(value_of(row[column]) ? values : others);
-      quoted = quoted || row[column].quoted;
-      recurs = recurs || (row[column].text == name.text && row[column].quoted == name.quoted);
+bool has_header(const DataFile& file, const CsvSample& sample, size_t index,
+                const ReadOptions& options) {
+  if (!options.header.empty()) return options.header == "yes";
+  const CsvRow& row = sample.rows[index];
+  if (!options.column_names.empty()) {
+    return std::ranges::is_permutation(texts_of(row), options.column_names) ||
+           sample.is_surely_header(index);
+  }
+  if (!sample.seems_to_be_data(index)) return true;
+  fail<DataError>(
+      "{} seems to have no header: line {} holds {}. Name the columns with {}, or set {} to no to "
+      "have them numbered, or to yes if these are the names.",
+      quote(file.path), row.begin.line, quote_list(texts_of(row), 4),
+      option_and_flag("column_names"), option_and_flag("header"));
+}
+
+void name_columns(const CsvRow& row, const ReadOptions& options, CsvHeader& header) {
+  for (const CsvCell& cell : row.cells) {
+    const size_t index = header.names.size();
+    std::string& name = header.names.emplace_back();
+    if (!header.is_present) {
+      name = fmt::format("column_{}", index + 1);
+    } else if (cell.text.empty()) {
+      // As pandas names it, so that a model serves both the file and the frame read from it.
+      name = fmt::format("Unnamed: {}", index);
+    } else if (options.encoding.empty()) {
+      append_as_utf8(cell.text, name);
+      header.is_utf8 = header.is_utf8 && name == cell.text;
+    } else {
+      name = valid_name(cell.text);
     }
-    recurring += recurs ? 1 : 0;
-    if (values <= others || is_null_word(name.text)) continue;
-    const auto number = value_of(name);
-    if (!number || (name.quoted && !quoted)) return false;
-    numbers.push_back(*number);
   }
-  if (!numbers.empty()) return !counts_up(numbers, header);
-  return header.size() > 1 && 2 * recurring > header.size();
 }
 
-void check_header(const DataFile& file, const Sample& sample) {
-  const Row& header = sample.rows[0];
-  const auto is_empty = [](const Cell& cell) { return cell.text.empty(); };
-  const bool lone = header.size() > 2 && std::all_of(header.begin() + 1, header.end(), is_empty);
-  if (lone) {
-    fail<DataError>(
-        "{}, line {}: only the first of {} columns has a name. If that is a title, "
-        "remove it, so that the column names come first.",
-        quote(file.path), sample.lines[0], header.size());
+// The names that the user gave. In a header they may stand in another order.
+void rename_columns(const DataFile& file, const CsvSample& sample, size_t index,
+                    const ReadOptions& options, CsvHeader& header) {
+  const size_t given = options.column_names.size();
+  if (std::ranges::count(std::span(sample.rows).subspan(index), given, &CsvRow::size) == 0) {
+    fail<DataError>("{}, line {}: found {} fields parted by {}, but column_names has {}. {}",
+                    quote(file.path), sample.rows[index].begin.line, sample.rows[index].size(),
+                    quote(sample.dialect.separator), given,
+                    "Name every column, or set " + option_and_flag("separator") + ".");
   }
-  const size_t last = sample.rows.back().size();
-  if (sample.rows.size() > 3 && sample.share_with(header.size()) * sample.rows.size() < 1.5 &&
-      sample.share_with(last) > 0.6) {
-    fail<DataError>(
-        "{}, line {}: found {} fields, but most lines below have {}. Give every column "
-        "a name or, if that line is a title, remove it.",
-        quote(file.path), sample.lines[0], header.size(), last);
+  if (options.header.empty() && std::ranges::is_permutation(header.names, options.column_names)) {
+    return;
   }
-  if (header_is_data(sample)) {
-    std::vector<std::string> texts;
-    for (const Cell& cell : header) texts.push_back(cell.text);
-    fail<DataError>(
-        "{} seems to have no header: line {} holds {}. Add a first line of column "
-        "names or, if these are the names, put them in double quotes.",
-        quote(file.path), sample.lines[0], quote_list(texts, 4));
-  }
+  header.names.clear();
+  for (const std::string& name : options.column_names) header.names.push_back(valid_name(name));
 }
 
 }  // namespace
 
-CsvHeader read_csv_header(const DataFile& file) {
-  const auto opened = file.open();
-  const Sample sample = choose_separator(file, *opened, check_is_text(file, *opened));
-  if (sample.rows.empty()) return {};
-  check_header(file, sample);
-  CsvHeader header{.separator = sample.separator, .body = sample.body};
-  for (const Cell& cell : sample.rows[0]) {
-    // As pandas names it, so that a model serves both the file and the frame read from it.
-    header.names.push_back(cell.text.empty() ? fmt::format("Unnamed: {}", header.names.size())
-                                             : valid_name(cell.text));
+CsvHeader read_csv_header(const DataFile& file, const ReadOptions& options) {
+  std::shared_ptr<File> text = file.open();
+  CsvHeader header{.form = find_text_form(*text, options.encoding),
+                   .dialect = {.separator = options.separator,
+                               .has_quotes = options.quotes != "no",
+                               .keeps_empty_rows = options.empty_rows == "keep",
+                               .null_values = options.null_values ? &*options.null_values : nullptr,
+                               .date_order = date_order_named(options.date_order)}};
+  if (!header.form.is_plain() || file.files->is_remote()) {
+    text = decoded_start(*text, header.form, options.skip_rows.value_or(0));
   }
-  return header;
-}
+  const CsvPlace start = find_start(*text, options, header.dialect.separator);
+  const CsvSample sample = choose_sample(*text, start, header.dialect, options.column_names.size());
+  if (sample.rows.empty() && sample.problem) {
+    throw DataError(explain(*sample.problem, file.path, 0));
+  }
+  if (sample.rows.empty()) return header;
 
-void refuse_csv(const DataFile& file, const CsvProblem& problem, size_t columns) {
-  file.check_unchanged();
-  const std::string place = fmt::format("{}, line {}", quote(file.path), problem.line);
-  switch (problem.kind) {
-    case CsvProblem::Kind::kRagged:
-      fail<DataError>(
-          "{}: found {} field{}, but the header has {}. Correct or remove the line. A "
-          "value that holds the separator or a line break needs double quotes.",
-          place, problem.fields, problem.fields == 1 ? "" : "s", columns);
-    case CsvProblem::Kind::kUnclosedQuote:
-      fail<DataError>("{}: the quote that opens field {} is never closed. Close or remove it.",
-                      place, problem.fields);
-    case CsvProblem::Kind::kTextAfterQuote:
-      fail<DataError>(
-          "{}: field {} goes on after its closing quote. Put the whole value in "
-          "quotes, and write each quote within it twice.",
-          place, problem.fields);
-    default:
-      fail<DataError>(
-          "{}: the row is longer than {}, which is the limit. Look for a quote that is "
-          "not closed, or save the table as Parquet.",
-          place, format_bytes(kLongestCsvRecord));
-  }
+  const size_t index = options.skip_rows || options.header == "no" ? 0 : sample.title_rows();
+  const bool replaced = options.header == "yes" && !options.column_names.empty();
+  if (index == 0 && !replaced && options.header != "no") check_first_row(file, sample, options);
+  const CsvRow& row = sample.rows[index];
+  header.dialect = sample.dialect;
+  header.has_title = index > 0;
+  header.is_present = has_header(file, sample, index, options);
+  header.body = header.is_present ? row.end : header.dialect.keeps_empty_rows ? start : row.begin;
+  header.skipped_lines = (header.is_present ? row.begin.line : start.line) - 1;
+  // Without a header the first line may be a bad one, like any other.
+  const auto usual = std::ranges::find(sample.rows, sample.width, &CsvRow::size);
+  name_columns(header.is_present ? row : *usual, options, header);
+  if (!options.column_names.empty()) rename_columns(file, sample, index, options, header);
+  return header;
 }
 
 }  // namespace headrace

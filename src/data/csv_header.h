@@ -1,4 +1,4 @@
-// The start of a CSV file: its separator and column names, or the reason why it cannot be read.
+// The start of a CSV file: its form, separator and column names, or why it cannot be read.
 #pragma once
 
 #include <string>
@@ -6,20 +6,24 @@
 
 #include "data/csv_records.h"
 #include "data/listing.h"
+#include "data/text_form.h"
+#include "headrace/read_options.h"
 
 namespace headrace {
 
-constexpr size_t kLongestCsvRecord = 8 * kMiB;
-
 struct CsvHeader {
-  char separator = ',';
+  TextForm form;
+  CsvDialect dialect;
+  uint64_t skipped_lines = 0;  ///< Above the header.
+  bool has_title = false;      ///< Whether those were guessed, and hold something.
+  bool is_present = true;
+  bool is_utf8 = true;
   std::vector<std::string> names;  ///< None if the file is blank.
-  CsvPlace body;                   ///< Where the first row starts.
+  CsvPlace body;                   ///< Where the first row starts, in the decoded text.
 };
 
-/// Throws a DataError for a file in a form that would be misread.
-CsvHeader read_csv_header(const DataFile& file);
-
-[[noreturn]] void refuse_csv(const DataFile& file, const CsvProblem& problem, size_t columns);
+/// Throws a DataError for a file in a form that would be misread. `options` must outlive the
+/// result.
+CsvHeader read_csv_header(const DataFile& file, const ReadOptions& options);
 
 }  // namespace headrace

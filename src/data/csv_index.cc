@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "core/machine.h"
 #include "core/math.h"
+#include "core/text.h"
+#include "data/read_options.h"
 #include "runtime/context.h"
+#include "storage/derived_files.h"
 
 // Files are cut at fixed offsets, and a stretch owns the records that start within it. Only the
 // bytes before a stretch can tell whether it begins inside quotes, so each thread guesses where its
@@ -25,50 +29,84 @@ struct Stretch {
   uint64_t end = 0;
 };
 
-// What was found from `begin` on. Lines count from there.
+// What was found from `begin` on. Lines count from there. It ends before a problem.
 struct Survey {
   uint64_t begin = 0;
   CsvPlace end;
   uint64_t rows = 0;
+  uint64_t empty_rows = 0;
   size_t window = 0;
   std::optional<CsvProblem> problem;
   std::vector<CsvEvidence> fields;
 };
 
-size_t evidence_bytes(size_t columns) { return columns * (sizeof(CsvEvidence) + 3 * 80); }
+size_t evidence_bytes(size_t columns) { return columns * (sizeof(CsvEvidence) + 4 * 80); }
 
 size_t worker_bytes(size_t columns) {
   return CsvRecords::memory_bytes(kLongestGuessed, columns) +
          kStretchesPerWorker * evidence_bytes(columns);
 }
 
-Survey survey(CsvRecords& records, size_t columns) {
-  const CsvPlace begin = records.place();
-  Survey found{.begin = begin.offset, .fields = std::vector<CsvEvidence>(columns)};
-  while (const size_t rows = records.read(columns, kMaxBatchRows)) {
-    for (size_t i = 0; i < columns; ++i) found.fields[i].add(records, i, columns, rows);
+// The table's columns, with the types that the user has stated.
+struct Columns {
+  std::span<const std::string> names;
+  std::vector<std::optional<ColumnType>> stated;
+};
+
+// The first of the rows last read that has a value of another type than the stated one.
+std::optional<CsvProblem> find_misfit(const CsvRecords& records, const CsvFile& file,
+                                      const Columns& columns, size_t& rows) {
+  std::optional<CsvProblem> found;
+  const size_t width = file.columns->size();
+  for (size_t i = 0; i < width; ++i) {
+    const size_t column = (*file.columns)[i];
+    const std::optional<ColumnType> type = columns.stated[column];
+    for (size_t row = 0; type && type != ColumnType::kText && row < rows; ++row) {
+      const CsvField& field = records.fields()[row * width + i];
+      if (fits(field, *type, records.dialect().date_order)) continue;
+      found = {CsvProblem::Kind::kWrongType, records.place_of(row), i + 1,
+               fmt::format("column {} holds {}, but column_types says {}",
+                           quote(columns.names[column]), quote(field.text()), to_string(*type))};
+      rows = row;
+    }
+  }
+  return found;
+}
+
+Survey survey(CsvRecords& records, const CsvFile& file, const Columns& columns) {
+  const size_t width = file.columns->size();
+  Survey found{.begin = records.place().offset, .fields = std::vector<CsvEvidence>(width)};
+  while (!found.problem) {
+    size_t rows = records.read(width, kMaxBatchRows);
+    if (rows == 0) break;
+    found.problem = find_misfit(records, file, columns, rows);
+    for (size_t i = 0; i < width; ++i) found.fields[i].add(records, i, width, rows);
     found.rows += rows;
   }
-  found.problem = records.problem();
-  if (!found.problem) found.end = records.place();
+  if (!found.problem) found.problem = records.problem();
+  found.end = found.problem ? found.problem->place : records.place();
+  found.empty_rows = records.skipped_empty_rows();
   found.window = records.longest();
   return found;
 }
 
 // A start inside quotes nearly always runs into a problem at once, and then the next line is tried.
-Survey survey_by_guess(CsvRecords& records, const CsvFile& file, const Stretch& stretch) {
-  const auto opened = file.data->open();
+Survey survey_by_guess(CsvRecords& records, const CsvFile& file, const Columns& columns,
+                       const Stretch& stretch) {
+  const auto opened = file.open();
+  const CsvDialect& dialect = file.header.dialect;
+  const bool is_first = stretch.begin == file.header.body.offset;
   Survey found;
   uint64_t begin = stretch.begin;
   for (int guess = 0; guess < kMostGuesses; ++guess) {
-    if (stretch.begin != file.body.offset) {
-      records.start(*opened, file.separator, {guess == 0 ? begin - 1 : begin}, stretch.end);
+    if (!is_first) {
+      records.start(*opened, dialect, {guess == 0 ? begin - 1 : begin}, stretch.end);
       records.skip_line();
       begin = records.place().offset;
     }
-    records.start(*opened, file.separator, {begin}, stretch.end);
-    found = survey(records, file.columns->size());
-    if (!found.problem || found.rows > 8 || stretch.begin == file.body.offset) break;
+    records.start(*opened, dialect, {begin}, stretch.end);
+    found = survey(records, file, columns);
+    if (!found.problem || found.rows > 8 || is_first) break;
   }
   return found;
 }
@@ -76,50 +114,90 @@ Survey survey_by_guess(CsvRecords& records, const CsvFile& file, const Stretch& 
 // Joins surveys in order.
 class IndexBuilder {
  public:
-  IndexBuilder(Context& context, std::span<const CsvFile> files, size_t columns, CsvSizes sizes)
-      : context_(context), files_(files), sizes_(sizes), evidence_(columns) {}
+  IndexBuilder(Context& context, std::span<const CsvFile> files, const Columns& columns,
+               const ReadOptions& options, CsvSizes sizes)
+      : context_(context),
+        files_(files),
+        columns_(columns),
+        options_(options),
+        sizes_(sizes),
+        evidence_(columns.names.size()) {}
 
-  void add(const Stretch& stretch, Survey found) {
+  void add(const Stretch& stretch, const Survey& guessed) {
     const CsvFile& file = files_[stretch.file];
-    if (stretch.begin == file.body.offset) next_ = file.body;
+    if (stretch.begin == file.header.body.offset) next_ = file.header.body;
     if (next_.offset < stretch.end) {
-      if (found.problem || found.begin != next_.offset) found = survey_exactly(file, stretch);
-      if (found.rows > 0) {
-        index_.pieces.push_back({rows_, found.rows});
-        index_.spans.push_back({stretch.file, next_, found.end.offset});
-      }
-      for (size_t i = 0; i < found.fields.size(); ++i) {
-        evidence_[(*file.columns)[i]].append(found.fields[i], stretch.file, next_.line);
-      }
-      index_.window = std::max(index_.window, found.window);
-      rows_ += found.rows;
-      next_ = {found.end.offset, next_.line + found.end.line};
+      const bool is_right = !guessed.problem && guessed.begin == next_.offset;
+      is_right ? take(stretch.file, guessed) : survey_exactly(stretch);
     }
-    if (stretch.end == file.data->info.size) file.data->check_unchanged();
+    if (stretch.end == file.size()) file.data->check_unchanged();
   }
 
   CsvIndex finish() {
-    index_.columns =
-        settle_types(evidence_, std::ranges::count(files_, ',', &CsvFile::separator) > 0);
+    std::set<std::string> separators;
+    for (const CsvFile& file : files_) separators.insert(file.header.dialect.separator);
+    index_.columns = settle_types(evidence_, columns_.stated, options_, separators);
     return std::move(index_);
   }
 
  private:
-  Survey survey_exactly(const CsvFile& file, const Stretch& stretch) {
-    context_.check_stop();
-    const auto opened = file.data->open();
-    CsvRecords records(kLongestCsvRecord, sizes_.window);
-    records.start(*opened, file.separator, {next_.offset}, stretch.end);
-    Survey found = survey(records, file.columns->size());
-    if (found.problem) {
-      found.problem->line += next_.line;
-      refuse_csv(*file.data, *found.problem, file.columns->size());
+  void take(size_t file, const Survey& found) {
+    if (found.rows > 0) {
+      index_.pieces.push_back({rows_, found.rows});
+      index_.spans.push_back({file, next_, found.end.offset});
+      index_.window = std::max(index_.window, found.window);
     }
-    return found;
+    for (size_t i = 0; i < found.fields.size(); ++i) {
+      evidence_[(*files_[file].columns)[i]].append(found.fields[i], file, next_.line);
+    }
+    index_.empty_rows += found.empty_rows;
+    rows_ += found.rows;
+    next_ = {found.end.offset, next_.line + found.end.line};
+  }
+
+  void survey_exactly(const Stretch& stretch) {
+    const CsvFile& file = files_[stretch.file];
+    const auto opened = file.open();
+    CsvRecords records(kLongestCsvRecord, sizes_.window);
+    while (next_.offset < stretch.end) {
+      context_.check_stop();
+      records.start(*opened, file.header.dialect, {next_.offset}, stretch.end);
+      Survey found = survey(records, file, columns_);
+      take(stretch.file, found);
+      if (!found.problem) return;
+      found.problem->place = next_;
+      count_bad_row(file, *found.problem);
+      // A stray quote swallows good lines, so only the first line of a broken record is dropped.
+      records.start(*opened, file.header.dialect, next_, file.size());
+      if (found.problem->kind == CsvProblem::Kind::kWrongType) {
+        records.read_any();
+      } else {
+        records.skip_line();
+      }
+      next_ = records.place();
+    }
+  }
+
+  void count_bad_row(const CsvFile& file, const CsvProblem& problem) {
+    const bool skips = options_.bad_rows == "skip";
+    index_.bad_rows += skips ? 1 : 0;
+    if (index_.bad_rows > 1 && std::cmp_less_equal(index_.bad_rows, options_.max_bad_rows)) return;
+    file.data->check_unchanged();
+    const std::string reason = explain(problem, file.data->path, file.columns->size());
+    if (!skips) {
+      fail<DataError>("{} To go on without such lines, set {} to skip.", reason,
+                      option_and_flag("bad_rows"));
+    }
+    if (index_.bad_rows == 1) index_.first_bad_row = reason;
+    if (std::cmp_less_equal(index_.bad_rows, options_.max_bad_rows)) return;
+    fail<DataError>("More than {} lines are bad, which is all that {} allows. The last is {}",
+                    format_count(options_.max_bad_rows), option_and_flag("max_bad_rows"), reason);
   }
 
   Context& context_;
   std::span<const CsvFile> files_;
+  const Columns& columns_;
+  const ReadOptions& options_;
   CsvSizes sizes_;
   std::vector<CsvEvidence> evidence_;
   CsvIndex index_;
@@ -130,8 +208,8 @@ class IndexBuilder {
 std::vector<Stretch> cut_files(std::span<const CsvFile> files, size_t piece_bytes) {
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < files.size(); ++i) {
-    const uint64_t size = files[i].data->info.size;
-    for (uint64_t begin = files[i].body.offset; begin < size; begin += piece_bytes) {
+    const uint64_t size = files[i].size();
+    for (uint64_t begin = files[i].header.body.offset; begin < size; begin += piece_bytes) {
       stretches.push_back({i, begin, std::min(size, begin + piece_bytes)});
     }
   }
@@ -141,16 +219,53 @@ std::vector<Stretch> cut_files(std::span<const CsvFile> files, size_t piece_byte
 }  // namespace
 
 size_t least_indexing_bytes(size_t columns) {
-  return CsvRecords::memory_bytes(kLongestCsvRecord, columns) + 2 * evidence_bytes(columns) +
-         worker_bytes(columns);
+  return std::max(kDecodingBytes, CsvRecords::memory_bytes(kLongestCsvRecord, columns) +
+                                      2 * evidence_bytes(columns) + worker_bytes(columns));
+}
+
+void decode_csv_files(Context& context, const std::string& description, std::span<CsvFile> files) {
+  std::vector<CsvFile*> chosen;
+  uint64_t bytes = 0;
+  for (CsvFile& file : files) {
+    if (file.header.form.is_plain() || file.decoded) continue;
+    chosen.push_back(&file);
+    bytes += file.data->info.size;
+  }
+  if (chosen.empty()) return;
+  const int workers = context.workers_within(context.budget().available(), kDecodingBytes);
+  const Reservation reservation =
+      context.budget().reserve(workers * kDecodingBytes, "decode " + description);
+  context.progress().begin("Decoding " + description, bytes, "bytes");
+  // Files share scratch files, since there may be more of them than descriptors.
+  std::vector<std::shared_ptr<File>> scratch(workers);
+  context.parallel_for(chosen.size(), workers, [&](size_t i, int worker) {
+    if (!scratch[worker]) scratch[worker] = context.scratch_file();
+    CsvFile& file = *chosen[i];
+    const uint64_t begin = scratch[worker]->size();
+    uint64_t end = begin;
+    decode_text(
+        *file.data->open(), file.header.form,
+        [&](std::string_view text) {
+          context.check_stop();
+          scratch[worker]->write_at(end, std::as_bytes(std::span(text)));
+          end += text.size();
+          return true;
+        },
+        [&](uint64_t read) { context.progress().advance(read); });
+    file.data->check_unchanged();
+    file.decoded = slice_of_file(scratch[worker], begin, end - begin);
+  });
+  context.progress().end();
 }
 
 CsvIndex index_csv(Context& context, const std::string& description, std::span<const CsvFile> files,
-                   size_t columns, CsvSizes sizes) {
+                   std::span<const std::string> names, const ReadOptions& options, CsvSizes sizes) {
+  Columns columns{.names = names};
+  for (const std::string& name : names) columns.stated.push_back(stated_type(options, name));
   const std::vector<Stretch> stretches = cut_files(files, sizes.piece);
   const std::string purpose = "read " + description;
-  const Reservation first = context.budget().reserve(least_indexing_bytes(columns), purpose);
-  const size_t each = worker_bytes(columns);
+  const Reservation first = context.budget().reserve(least_indexing_bytes(names.size()), purpose);
+  const size_t each = worker_bytes(names.size());
   const int workers = context.workers_within(context.budget().available() + each, each);
   const Reservation others = context.budget().reserve((workers - 1) * each, purpose);
 
@@ -159,17 +274,17 @@ CsvIndex index_csv(Context& context, const std::string& description, std::span<c
   context.progress().begin("Indexing " + description, bytes / 1'000'000, "MB");
   uint64_t done = 0;
 
-  IndexBuilder builder(context, files, columns, sizes);
+  IndexBuilder builder(context, files, columns, options, sizes);
   std::vector<std::optional<CsvRecords>> records(workers);
   for (std::span<const Stretch> left = stretches; !left.empty();) {
     std::vector<Survey> surveys(std::min(left.size(), workers * kStretchesPerWorker));
     context.parallel_for(surveys.size(), workers, [&](size_t i, int worker) {
       if (!records[worker]) records[worker].emplace(kLongestGuessed, sizes.window);
-      surveys[i] = survey_by_guess(*records[worker], files[left[i].file], left[i]);
+      surveys[i] = survey_by_guess(*records[worker], files[left[i].file], columns, left[i]);
     });
     const uint64_t before = done;
     for (size_t i = 0; i < surveys.size(); ++i) {
-      builder.add(left[i], std::move(surveys[i]));
+      builder.add(left[i], surveys[i]);
       done += left[i].end - left[i].begin;
     }
     context.progress().advance(done / 1'000'000 - before / 1'000'000);

@@ -19,10 +19,14 @@ struct CsvSizes {
 
 struct CsvFile {
   const DataFile* data = nullptr;
-  char separator = ',';
-  CsvPlace body;
+  CsvHeader header;  ///< Without its names.
   /// The table's index for each field. Files with the same header share it.
   std::shared_ptr<const std::vector<size_t>> columns;
+  /// The text, in scratch, of a file whose form is not plain.
+  std::shared_ptr<File> decoded;
+
+  std::shared_ptr<File> open() const { return decoded ? decoded : data->open(); }
+  uint64_t size() const { return decoded ? decoded->size() : data->info.size; }
 };
 
 struct CsvSpan {
@@ -33,16 +37,22 @@ struct CsvSpan {
 
 struct CsvIndex {
   std::vector<Piece> pieces;
-  std::vector<CsvSpan> spans;  ///< One for each piece.
+  std::vector<CsvSpan> spans;  ///< One for each piece. Bad rows lie between them.
   std::vector<CsvColumn> columns;
   size_t window = 0;  ///< Holds any record.
+  uint64_t empty_rows = 0;
+  uint64_t bad_rows = 0;
+  std::string first_bad_row;  ///< Where it is, and what is wrong with it.
 };
+
+/// Fills in `decoded` where a file needs it. Such a file can be read only from its start.
+void decode_csv_files(Context& context, const std::string& description, std::span<CsvFile> files);
 
 /// The result, and the error if there is one, do not depend on the threads.
 CsvIndex index_csv(Context& context, const std::string& description, std::span<const CsvFile> files,
-                   size_t columns, CsvSizes sizes);
+                   std::span<const std::string> names, const ReadOptions& options, CsvSizes sizes);
 
-/// Enough for `index_csv` on one thread, even with the longest record.
+/// Enough for either on one thread, even with the longest record.
 size_t least_indexing_bytes(size_t columns);
 
 }  // namespace headrace

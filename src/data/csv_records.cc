@@ -1,10 +1,15 @@
 #include "data/csv_records.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
 #include "core/math.h"
+#include "core/text.h"
+#include "data/read_options.h"
 #include "data/values.h"
 
 namespace headrace {
@@ -65,7 +70,72 @@ size_t take_quoted(char* data, size_t begin, size_t size, MarkCursor& cursor, Cs
   return at;
 }
 
+// Of the bytes that a long separator starts with, leaves marked only those that do start one.
+void unmark_false_separators(std::string_view text, std::string_view separator, uint64_t* marks) {
+  size_t next = 0;
+  for (size_t at = text.find(separator[0]); at < text.size();
+       at = text.find(separator[0], at + 1)) {
+    if (at >= next && text.substr(at).starts_with(separator)) {
+      next = at + separator.size();
+    } else {
+      marks[at / 64] &= ~(uint64_t{1} << at % 64);
+    }
+  }
+}
+
+bool is_empty_row(std::span<const CsvField> fields) {
+  return fields.size() > 1 && std::ranges::all_of(fields, [](const CsvField& field) {
+           return field.size == 0 || (field.data[0] <= ' ' && trim(field.text()).empty());
+         });
+}
+
+void apply_null_values(std::span<CsvField> fields, const std::vector<std::string>& values) {
+  static constexpr std::array<char, 32> kNothing{};
+  for (CsvField& field : fields) {
+    const std::string_view text = trim(field.text());
+    if (std::ranges::find(values, text) != values.end()) {
+      field = {kNothing.data(), 0, 0};
+    } else if (is_null_word(text)) {
+      field.quoted = 1;
+    }
+  }
+}
+
 }  // namespace
+
+std::string explain(const CsvProblem& problem, const std::string& path, size_t columns) {
+  const std::string place = fmt::format("{}, line {}", quote(path), problem.place.line);
+  switch (problem.kind) {
+    case CsvProblem::Kind::kRagged:
+      return fmt::format(
+          "{}: found {} field{}, but the header has {}. Correct or remove the line. A "
+          "value that holds the separator or a line break needs double quotes.",
+          place, problem.fields, problem.fields == 1 ? "" : "s", columns);
+    case CsvProblem::Kind::kUnclosedQuote:
+      return fmt::format(
+          "{}: the quote that opens field {} is never closed. Close or remove it or, if quotes are "
+          "plain text here, set {} to no.",
+          place, problem.fields, option_and_flag("quotes"));
+    case CsvProblem::Kind::kTextAfterQuote:
+      return fmt::format(
+          "{}: field {} goes on after its closing quote. Put the whole value in "
+          "quotes, and write each quote within it twice or, if quotes are plain text here, set {} "
+          "to no.",
+          place, problem.fields, option_and_flag("quotes"));
+    case CsvProblem::Kind::kTooWide:
+      return fmt::format("{}: found {} columns, and the limit is {}. Keep fewer, or set {}.", place,
+                         format_count(problem.fields), format_count(kMostColumns),
+                         option_and_flag("separator"));
+    case CsvProblem::Kind::kWrongType:
+      return fmt::format("{}: {}. Correct it, or add it to {}.", place, problem.detail,
+                         option_and_flag("null_values"));
+    default:
+      return fmt::format(
+          "{}: the row is longer than {}, which is the limit. Look for a quote that is "
+          "not closed, or save the table as Parquet.",
+          place, format_bytes(kLongestCsvRecord));
+  }
+}
 
 CsvRecords::CsvRecords(size_t longest, size_t window)
     : window_(std::min(window, longest)),
@@ -77,18 +147,20 @@ CsvRecords::CsvRecords(size_t longest, size_t window)
 
 size_t CsvRecords::memory_bytes(size_t longest, size_t columns) {
   const size_t fields = std::max(kFieldsAtOnce, columns);
-  return longest + longest / 8 + fields * (sizeof(CsvField) + sizeof(uint64_t)) + 16 * kKiB;
+  return longest + longest / 8 + fields * (sizeof(CsvField) + sizeof(CsvPlace)) + 16 * kKiB;
 }
 
-void CsvRecords::start(const File& file, char separator, CsvPlace place, uint64_t limit) {
+void CsvRecords::start(const File& file, const CsvDialect& dialect, CsvPlace place,
+                       uint64_t limit) {
   file_ = &file;
   file_size_ = file.size();
-  separator_ = separator;
+  dialect_ = &dialect;
   limit_ = limit;
   base_ = std::min(place.offset, file_size_);
   position_ = 0;
   line_ = place.line;
   longest_seen_ = 0;
+  empty_rows_ = 0;
   problem_.reset();
   fill(window_);
 }
@@ -113,7 +185,9 @@ void CsvRecords::fill(size_t bytes) {
   std::memset(data + size_, 0, words * 64 - size_);
   if (!holds_end_ && size_ < bytes) data[size_] = '\r';
   auto* marks = reinterpret_cast<uint64_t*>(marks_.data());
-  ascii_ = mark_special_bytes(data, separator_, {marks, words});
+  const std::string& separator = dialect_->separator;
+  ascii_ = mark_special_bytes(data, separator[0], {marks, words});
+  if (separator.size() > 1) unmark_false_separators({data, size_}, separator, marks);
   marks[size_ / 64] |= uint64_t{1} << size_ % 64;
 }
 
@@ -153,7 +227,7 @@ bool CsvRecords::fill_for_record() {
 }
 
 CsvRecords::Outcome CsvRecords::refuse(CsvProblem::Kind kind, size_t fields) {
-  problem_ = {kind, line_, fields};
+  problem_ = {kind, {base_ + position_, line_}, fields};
   return Outcome::kProblem;
 }
 
@@ -161,14 +235,15 @@ CsvRecords::Outcome CsvRecords::refuse(CsvProblem::Kind kind, size_t fields) {
 inline CsvRecords::Outcome CsvRecords::split(CsvField* out, size_t room, size_t& count) {
   auto* data = reinterpret_cast<char*>(bytes_.data());
   const size_t size = size_;
-  const char separator = separator_;
+  const char separator = dialect_->separator[0];
+  const size_t separator_size = dialect_->separator.size();
   MarkCursor cursor(reinterpret_cast<const uint64_t*>(marks_.data()), position_);
   uint64_t lines = 0;
   size_t found = 0;
   for (size_t begin = position_;;) {
     size_t end = cursor.next();
     CsvField field{data + begin, static_cast<uint32_t>(end - begin), 0};
-    if (data[end] == '"' && end == begin) {
+    if (data[end] == '"' && end == begin && dialect_->has_quotes) {
       const size_t closing = take_quoted(data, begin + 1, size, cursor, field, lines);
       if (closing >= size && holds_end_) return refuse(CsvProblem::Kind::kUnclosedQuote, found + 1);
       if (closing >= size) return Outcome::kIncomplete;
@@ -190,30 +265,36 @@ inline CsvRecords::Outcome CsvRecords::split(CsvField* out, size_t room, size_t&
       count = found;
       return Outcome::kRecord;
     }
-    begin = end + 1;
+    begin = end + separator_size;
   }
 }
 
 size_t CsvRecords::read(size_t columns, size_t most) {
   most = std::clamp<size_t>(kFieldsAtOnce / columns, 1, most);
   if (fields_.size() < most * columns) fields_.resize(most * columns);
-  if (lines_.size() < most) lines_.resize(most);
+  if (places_.size() < most) places_.resize(most);
   size_t rows = 0;
   while (rows == 0 && fill_for_record()) {
     do {
       CsvField* out = &fields_[rows * columns];
-      lines_[rows] = line_;
+      places_[rows] = {base_ + position_, line_};
       size_t count = 0;
       const Outcome outcome = split(out, columns, count);
       stale_ = outcome == Outcome::kIncomplete;
       if (outcome != Outcome::kRecord) break;
-      if (count == columns) {
+      const bool is_empty = is_empty_row({out, std::min(count, columns)}) && count <= columns;
+      if (is_empty && (count < columns || !dialect_->keeps_empty_rows)) {
+        ++empty_rows_;
+      } else if (count == columns) {
         ++rows;
       } else if (count > 1 || out->quoted != 0 || !trim(out->text()).empty()) {
-        problem_ = {CsvProblem::Kind::kRagged, lines_[rows], count};
+        problem_ = {CsvProblem::Kind::kRagged, places_[rows], count};
         break;
       }
     } while (rows < most && skip_line_ends() && base_ + position_ < limit_);
+  }
+  if (dialect_->null_values != nullptr) {
+    apply_null_values({fields_.data(), rows * columns}, *dialect_->null_values);
   }
   return rows;
 }
@@ -221,15 +302,19 @@ size_t CsvRecords::read(size_t columns, size_t most) {
 std::span<const CsvField> CsvRecords::read_any() {
   while (fill_for_record()) {
     const size_t begin = position_;
-    lines_.assign(1, line_);
+    places_.assign(1, {base_ + begin, line_});
     size_t count = 0;
     const Outcome outcome = split(fields_.data(), fields_.size(), count);
     stale_ = outcome == Outcome::kIncomplete;
     if (outcome != Outcome::kRecord) continue;
     if (count <= fields_.size()) return {fields_.data(), count};
+    if (count > kMostColumns) {
+      problem_ = {CsvProblem::Kind::kTooWide, places_[0], count};
+      break;
+    }
     fields_.resize(count);
     position_ = begin;
-    line_ = lines_[0];
+    line_ = places_[0].line;
     fill(filled_);
   }
   return {};

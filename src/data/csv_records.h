@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/budget.h"
+#include "data/csv_dates.h"
 #include "storage/file_system.h"
 
 namespace headrace {
@@ -30,12 +31,14 @@ struct CsvField {
   std::string_view text() const { return {data, size}; }
 };
 
-struct CsvProblem {
-  enum class Kind : uint8_t { kRagged, kUnclosedQuote, kTextAfterQuote, kTooLong };
-
-  Kind kind = Kind::kRagged;
-  uint64_t line = 0;
-  size_t fields = 0;  ///< Those found, up to the problem.
+struct CsvDialect {
+  std::string separator;
+  bool has_quotes = true;
+  /// Whether a record of nothing but separators is a row.
+  bool keeps_empty_rows = false;
+  /// If set, these values come as empty fields, and the usual null words as if quoted.
+  const std::vector<std::string>* null_values = nullptr;
+  DateOrders date_order = 0;
 };
 
 /// Where a record starts.
@@ -43,6 +46,25 @@ struct CsvPlace {
   uint64_t offset = 0;
   uint64_t line = 0;
 };
+
+struct CsvProblem {
+  enum class Kind : uint8_t {
+    kRagged,
+    kUnclosedQuote,
+    kTextAfterQuote,
+    kTooLong,
+    kTooWide,
+    kWrongType,
+  };
+
+  Kind kind = Kind::kRagged;
+  CsvPlace place;
+  size_t fields = 0;   ///< Those found, up to the problem.
+  std::string detail;  ///< For kWrongType: the column, its value and its type.
+};
+
+/// The place, the cause and the remedy, in a file whose header has `columns` fields.
+std::string explain(const CsvProblem& problem, const std::string& path, size_t columns);
 
 /// Fields stay valid until the next call.
 class CsvRecords {
@@ -54,8 +76,9 @@ class CsvRecords {
 
   static size_t memory_bytes(size_t longest, size_t columns);
 
-  /// Goes to `place`, and from there reads the records that start before `limit`.
-  void start(const File& file, char separator, CsvPlace place, uint64_t limit);
+  /// Goes to `place`, and from there reads the records that start before `limit`. `file` and
+  /// `dialect` must outlive that.
+  void start(const File& file, const CsvDialect& dialect, CsvPlace place, uint64_t limit);
   /// Goes past the next line end, whether or not that is within quotes.
   void skip_line();
 
@@ -63,7 +86,8 @@ class CsvRecords {
   size_t read(size_t columns, size_t most);
   /// Of the records last read, row after row.
   const CsvField* fields() const { return fields_.data(); }
-  uint64_t line_of(size_t row) const { return lines_[row]; }
+  CsvPlace place_of(size_t row) const { return places_[row]; }
+  uint64_t line_of(size_t row) const { return places_[row].line; }
   bool is_ascii() const { return ascii_; }
 
   /// Reads one record of any number of fields. Returns none at the end or at a problem.
@@ -74,6 +98,8 @@ class CsvRecords {
   const std::optional<CsvProblem>& problem() const { return problem_; }
   /// The most bytes that were needed at once.
   size_t longest() const { return longest_seen_; }
+  uint64_t skipped_empty_rows() const { return empty_rows_; }
+  const CsvDialect& dialect() const { return *dialect_; }
 
  private:
   enum class Outcome : uint8_t { kRecord, kIncomplete, kProblem };
@@ -89,11 +115,11 @@ class CsvRecords {
   Pages bytes_;
   Pages marks_;
   std::vector<CsvField> fields_;
-  std::vector<uint64_t> lines_;
+  std::vector<CsvPlace> places_;
 
   const File* file_ = nullptr;
   uint64_t file_size_ = 0;
-  char separator_ = ',';
+  const CsvDialect* dialect_ = nullptr;
   uint64_t limit_ = 0;
   uint64_t base_ = 0;  // Of the window, in the file.
   size_t size_ = 0;
@@ -104,6 +130,7 @@ class CsvRecords {
   bool stale_ = false;  // The window ends within the record at `position_`.
   size_t filled_ = 0;
   size_t longest_seen_ = 0;
+  uint64_t empty_rows_ = 0;
   std::optional<CsvProblem> problem_;
 };
 

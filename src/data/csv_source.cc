@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "data/convert.h"
 #include "data/csv_columns.h"
+#include "data/read_options.h"
 #include "data/recycling_pool.h"
 #include "runtime/context.h"
 
@@ -42,12 +44,12 @@ class CsvReader final : public BatchReader {
         piece_(piece),
         columns_(columns.begin(), columns.end()),
         pool_(std::move(pool)),
-        opened_(file.data->open()),
+        opened_(file.open()),
         records_(std::move(records)) {
     std::vector<size_t> positions(index.columns.size());
     for (size_t i = 0; i < file.columns->size(); ++i) positions[(*file.columns)[i]] = i;
     for (const ColumnRequest& request : columns) positions_.push_back(positions[request.index]);
-    records_.start(*opened_, file.separator, index.spans[piece].begin, index.spans[piece].end);
+    records_.start(*opened_, file.header.dialect, index.spans[piece].begin, index.spans[piece].end);
   }
 
   std::optional<Batch> next() override {
@@ -109,16 +111,31 @@ class CsvReader final : public BatchReader {
   uint64_t done_ = 0;
 };
 
-class CsvSource final : public Source {
+// Sets `out[key]` to the value that all agree on, and otherwise to "mixed".
+void show(Json& out, const char* key, const Json& value) {
+  out[key] = !out.contains(key) || out[key] == value ? value : Json("mixed");
+}
+
+class CsvSource final : public FormatSource {
  public:
   CsvSource(std::shared_ptr<const FileSet> set, CsvSizes sizes)
-      : set_(std::move(set)), sizes_(sizes) {}
+      : set_(std::move(set)), sizes_(sizes) {
+    if (set_->is_remote()) sizes_.window = kRemoteReadBytes;
+  }
 
   std::string description() const override { return set_->description; }
   uint64_t fingerprint() override { return set_->fingerprint; }
   const std::vector<Piece>& pieces() const override { return index().pieces; }
   TypePointer native_type(size_t i) const override { return index().columns.at(i).native; }
   bool is_columnar() const override { return false; }
+  bool needs_scan() const override { return !prepared_; }
+  bool may_hold_nulls(size_t i) const override { return index().columns.at(i).has_gaps; }
+  const ColumnNames& column_names() const override { return names_; }
+  const DataFile& file_of(size_t piece) const override { return *csv_file_of(piece).data; }
+
+  bool holds(size_t piece, size_t column) const override {
+    return std::ranges::count(*csv_file_of(piece).columns, column) > 0;
+  }
 
   const std::vector<Column>& schema() const override {
     HEADRACE_CHECK(prepared_);
@@ -135,7 +152,9 @@ class CsvSource final : public Source {
   size_t least_memory() override {
     const size_t columns = names().size();
     uint64_t bytes = 0;
-    for (const CsvFile& file : files_) bytes = std::max(bytes, file.data->info.size);
+    for (const CsvFile& file : files_) {
+      bytes = std::max(bytes, file.header.form.is_plain() ? file.data->info.size : sizes_.piece);
+    }
     const size_t rows = batch_rows(columns, bytes / (columns + 1) + 1);
     const size_t text = std::min<uint64_t>(bytes, kBatchFileBytes + sizes_.window);
     const size_t reading = CsvRecords::memory_bytes(sizes_.window, columns) +
@@ -148,7 +167,9 @@ class CsvSource final : public Source {
     const std::vector<std::string>& all = names();
     const std::scoped_lock lock(index_mutex_);
     if (prepared_) return;
-    index_ = index_csv(context, description(), files_, all.size(), sizes_);
+    decode_csv_files(context, description(), files_);
+    index_ = index_csv(context, description(), files_, all, set_->options, sizes_);
+    report_skipped(context.progress());
     for (size_t i = 0; i < all.size(); ++i) schema_.push_back({all[i], index_.columns[i].type});
     for (const Piece& piece : index_.pieces) most_rows_ = std::max(most_rows_, piece.rows);
     for (const CsvSpan& span : index_.spans) {
@@ -158,13 +179,12 @@ class CsvSource final : public Source {
   }
 
   std::string locate(uint64_t row) const override {
-    const size_t piece =
-        std::ranges::upper_bound(pieces(), row, {}, &Piece::first_row) - pieces().begin() - 1;
+    const size_t piece = piece_of(row);
     const CsvSpan& span = index_.spans.at(piece);
     const CsvFile& file = files_[span.file];
-    const auto opened = file.data->open();
+    const auto opened = file.open();
     CsvRecords records = make_records();
-    records.start(*opened, file.separator, span.begin, span.end);
+    records.start(*opened, file.header.dialect, span.begin, span.end);
     uint64_t line = span.begin.line;
     for (uint64_t left = row - pieces()[piece].first_row + 1; left > 0;) {
       const size_t rows = records.read(file.columns->size(), left);
@@ -181,6 +201,7 @@ class CsvSource final : public Source {
     size_t text = 0;
     size_t text_values = 0;
     size_t copies = 0;
+    size_t growth = 1;
     std::vector<size_t> requests(schema_.size());
     for (const ColumnRequest& request : columns) {
       const CsvColumn& column = index_.columns.at(request.index);
@@ -190,28 +211,23 @@ class CsvSource final : public Source {
       text += rows * column.longest;
       text_values += rows;
       copies = std::max(copies, ++requests[request.index]);
+      if (column.is_windows_1252) growth = 3;
     }
     const size_t taken = std::min<uint64_t>(most_bytes_, kBatchFileBytes + longest_record());
-    return bytes + text_room(std::min(text, copies * taken), text_values);
-  }
-
-  std::unique_ptr<BatchReader> read(size_t piece,
-                                    std::span<const ColumnRequest> columns) const override {
-    return read_using(piece, columns, RecyclingPool::make(reader_bytes(columns) / 4 * 3));
+    return bytes + text_room(std::min(text, growth * copies * taken), text_values);
   }
 
   std::unique_ptr<BatchReader> read_using(
       size_t piece, std::span<const ColumnRequest> columns,
       const std::shared_ptr<RecyclingPool>& pool) const override {
-    names_.check_in_every_file(columns);
     for (const ColumnRequest& request : columns) {
       const CsvColumn& column = index().columns[request.index];
       if (request.reading == Reading::kNumber && column.style == NumberStyle::kAmbiguous) {
-        throw DataError(remark_on(request.index));
+        throw DataError(remark(request.index));
       }
     }
-    const CsvFile& file = files_[index().spans.at(piece).file];
-    return std::make_unique<CsvReader>(*this, index_, file, piece, make_records(), columns, pool);
+    return std::make_unique<CsvReader>(*this, index_, csv_file_of(piece), piece, make_records(),
+                                       columns, pool);
   }
 
   std::vector<std::string> warnings(std::span<const ColumnRequest> columns) const override {
@@ -219,10 +235,46 @@ class CsvSource final : public Source {
     for (const ColumnRequest& request : columns) {
       const CsvColumn& column = index().columns.at(request.index);
       if (column.type != ColumnType::kText || column.remark.empty()) continue;
-      std::string line = remark_on(request.index);
+      std::string line = remark(request.index);
       if (std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
     }
     return lines;
+  }
+
+  std::string remark(size_t index) const override {
+    const CsvColumn& column = index_.columns.at(index);
+    if (column.remark.empty()) return "";
+    return fmt::format("{}, line {}: column {} holds {}, {}",
+                       quote(files_[column.example.file].data->path), column.example.line,
+                       quote(schema_[index].name), quote(column.example.text), column.remark);
+  }
+
+  void describe(Json& out) const override {
+    const bool windows = std::ranges::any_of(index().columns, &CsvColumn::is_windows_1252);
+    Json read = Json::object();
+    for (const CsvFile& file : files_) {
+      const CsvHeader& header = file.header;
+      const char* guess = windows || !header.is_utf8 ? "windows-1252" : "utf-8";
+      show(read, "compression",
+           header.form.compression.empty() ? Json() : Json(header.form.compression));
+      show(read, "encoding", header.form.encoding.empty() ? guess : header.form.encoding);
+      show(read, "separator", header.dialect.separator);
+      show(read, "skip_rows", header.skipped_lines);
+      show(read, "header", header.is_present ? "yes" : "no");
+    }
+    for (const CsvColumn& column : index_.columns) {
+      if (column.type == ColumnType::kFloat && column.style != NumberStyle::kAmbiguous) {
+        show(read, "decimal", column.style == NumberStyle::kDecimalComma ? "comma" : "point");
+      }
+      if (column.shows_order) show(read, "date_order", name_of_date_order(column.date_order));
+    }
+    for (const char* key : {"decimal", "date_order"}) read.emplace(key, nullptr);
+    const auto& stated = set_->options.null_values;
+    read["null_values"] = stated ? Json(*stated) : Json(null_words());
+    out["format"] = "csv";
+    out["bad_rows"] = index_.bad_rows;
+    out["empty_rows"] = index_.empty_rows;
+    out["read"] = std::move(read);
   }
 
  private:
@@ -243,23 +295,45 @@ class CsvSource final : public Source {
   size_t longest_record() const { return std::max(sizes_.window, index().window); }
   CsvRecords make_records() const { return CsvRecords(longest_record(), sizes_.window); }
 
-  std::string remark_on(size_t index) const {
-    const CsvColumn& column = index_.columns[index];
-    return fmt::format("{}, line {}: column {} holds {}, {}",
-                       quote(files_[column.example.file].data->path), column.example.line,
-                       quote(schema_[index].name), quote(column.example.text), column.remark);
+  const CsvFile& csv_file_of(size_t piece) const { return files_[index().spans.at(piece).file]; }
+
+  void report_skipped(Progress& progress) const {
+    const auto lines = [](uint64_t count, std::string_view kind) {
+      return fmt::format("{} {}line{}", format_count(count), kind, count == 1 ? "" : "s");
+    };
+    const auto has_title = [](const CsvFile& file) { return file.header.has_title; };
+    if (const auto file = std::ranges::find_if(files_, has_title); file != files_.end()) {
+      progress.info(fmt::format("Skipped {} above the header of {}.",
+                                lines(file->header.skipped_lines, ""), quote(file->data->path)));
+    }
+    if (std::ranges::any_of(index_.columns, &CsvColumn::is_windows_1252)) {
+      progress.warn(fmt::format(
+          "Some text of {} is not UTF-8, and is read as Windows-1252. If it is another, set {}.",
+          description(), option_and_flag("encoding")));
+    }
+    if (index_.empty_rows > 0) {
+      progress.warn(fmt::format(
+          "Skipped {} of {} with nothing but separators. If those are rows, set {} to keep.",
+          lines(index_.empty_rows, ""), description(), option_and_flag("empty_rows")));
+    }
+    if (index_.bad_rows > 0) {
+      progress.warn(fmt::format("Skipped {} of {}. The first is {}", lines(index_.bad_rows, "bad "),
+                                description(), index_.first_bad_row));
+    }
   }
 
   void read_headers() {
     ColumnNames names;
     std::vector<CsvFile> files;
-    for (const DataFile& data : set_->files) {
-      const CsvHeader header = read_csv_header(data);
-      if (header.names.empty()) continue;
+    const auto read = [&](const DataFile& data) { return read_csv_header(data, set_->options); };
+    look_at_files<CsvHeader>(*set_, read, [&](size_t i, CsvHeader header) {
+      if (header.names.empty()) return;
+      const DataFile& data = set_->files[i];
       auto columns = std::make_shared<const std::vector<size_t>>(names.add(header.names, data));
       if (!files.empty() && *columns == *files.back().columns) columns = files.back().columns;
-      files.push_back({&data, header.separator, header.body, std::move(columns)});
-    }
+      header.names = std::vector<std::string>();
+      files.push_back({&data, std::move(header), std::move(columns)});
+    });
     names_ = std::move(names);
     files_ = std::move(files);
     has_headers_ = true;
@@ -283,7 +357,8 @@ class CsvSource final : public Source {
 
 }  // namespace
 
-std::shared_ptr<Source> make_csv_source(std::shared_ptr<const FileSet> files, CsvSizes sizes) {
+std::shared_ptr<FormatSource> make_csv_source(std::shared_ptr<const FileSet> files,
+                                              CsvSizes sizes) {
   return std::make_shared<CsvSource>(std::move(files), sizes);
 }
 

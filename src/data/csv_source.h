@@ -6,6 +6,7 @@
 
 namespace headrace {
 
-std::shared_ptr<Source> make_csv_source(std::shared_ptr<const FileSet> files, CsvSizes sizes = {});
+std::shared_ptr<FormatSource> make_csv_source(std::shared_ptr<const FileSet> files,
+                                              CsvSizes sizes = {});
 
 }  // namespace headrace

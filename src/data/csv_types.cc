@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <limits>
 
 #include "core/text.h"
@@ -34,6 +35,7 @@ enum Form : uint32_t {
   kText = 1U << 16,
   kNullOrText = 1U << 17,  // None, or "NA" in quotes.
   kNotUtf8 = 1U << 18,
+  kSpelled = 1U << 19,  // Of a date that is not written as 2024-12-31.
 };
 
 constexpr uint32_t kAnyComma = kComma | kCommaOrGroup | kCommaGroups;
@@ -96,15 +98,22 @@ uint32_t number_form(std::string_view text) {
   return valid ? kComma : 0U;
 }
 
-uint32_t form_of(const CsvField& field) {
+uint32_t moment_form(const ParsedMoment& moment) {
+  return !moment.has_time ? kDate : moment.has_zone ? kTimestamp | kZoned : kTimestamp;
+}
+
+// For a spelled date, also gives the `orders` that suit it.
+uint32_t form_of(const CsvField& field, DateOrders stated, DateOrders& orders) {
   const std::string_view text = trim(field.text());
   if (text.empty()) return 0;
   if (is_null_word(text)) return field.quoted != 0 ? kNullOrText : 0U;
-  if (const auto moment = parse_moment(text)) {
-    return !moment->has_time ? kDate : moment->has_zone ? kTimestamp | kZoned : kTimestamp;
-  }
+  if (const auto moment = parse_moment(text)) return moment_form(*moment);
   if (const uint32_t form = number_form(text)) return form;
   if (parse_boolean(text)) return kBoolean;
+  if (const auto date = parse_spelled_date(text, stated)) {
+    orders = date->orders;
+    return moment_form(date->moment) | kSpelled;
+  }
   return text == "None" ? kNullOrText : kText;
 }
 
@@ -163,11 +172,15 @@ void note(CsvExample& example, const CsvField& field, uint64_t line) {
   if (example.text.empty()) example = {0, line, std::string(field.text().substr(0, 64))};
 }
 
-// Which of the two marks the table's unambiguous numbers use before a fraction.
+// What the user has stated or, failing that, what the table's unambiguous values show.
 struct Habits {
   bool comma_separated = false;
-  bool point = false;
+  bool semicolon_separated = false;
+  bool point = false;  // Before a fraction.
   bool comma = false;
+  bool is_stated = false;
+  DateOrders date_orders = kAnyDateOrder;
+  bool guesses_encoding = true;
 };
 
 bool is_numeric(uint32_t forms) {
@@ -178,6 +191,11 @@ bool is_numeric(uint32_t forms) {
 std::optional<NumberStyle> style_of(uint32_t forms, const Habits& habits) {
   const bool only_commas = habits.comma && !habits.point;
   const bool point = (forms & (kPoint | kCommaGroups)) != 0;
+  if (habits.is_stated) {
+    if (only_commas) return point ? std::nullopt : std::optional(NumberStyle::kDecimalComma);
+    if ((forms & (kComma | kPointGroups)) != 0) return std::nullopt;
+    return (forms & kAnyComma) != 0 ? NumberStyle::kCommaGroups : NumberStyle::kPlain;
+  }
   if ((forms & kComma) != 0) {
     if (point) return std::nullopt;
     // Where commas part the fields, "1,5" is as likely a list of two.
@@ -191,12 +209,13 @@ std::optional<NumberStyle> style_of(uint32_t forms, const Habits& habits) {
     if (only_commas) return NumberStyle::kDecimalComma;
     return habits.point && !habits.comma ? NumberStyle::kCommaGroups : NumberStyle::kAmbiguous;
   }
-  return (forms & kPointOrGroup) != 0 && only_commas ? NumberStyle::kAmbiguous
-                                                     : NumberStyle::kPlain;
+  // Semicolons part the fields where commas are expected before fractions.
+  const bool may_be_grouped = (habits.comma || habits.semicolon_separated) && !habits.point;
+  return (forms & kPointOrGroup) != 0 && may_be_grouped ? NumberStyle::kAmbiguous
+                                                        : NumberStyle::kPlain;
 }
 
-CsvColumn number_column(const CsvEvidence& seen, NumberStyle style) {
-  const uint32_t forms = seen.forms;
+CsvColumn number_column(const CsvEvidence& seen, uint32_t forms, NumberStyle style) {
   CsvColumn column{.type = ColumnType::kFloat, .native = arrow::float64(), .style = style};
   if ((forms & kAnyReal) == 0) {
     column.type = ColumnType::kInteger;
@@ -206,18 +225,52 @@ CsvColumn number_column(const CsvEvidence& seen, NumberStyle style) {
   }
   if (style == NumberStyle::kAmbiguous) {
     column.example = seen.first_comma.text.empty() ? seen.first_grouped : seen.first_comma;
-    column.remark =
-        "and nothing tells whether that mark starts a fraction, parts thousands or "
-        "makes a list. Write numbers as 1234.5, or name the column in categorical or "
-        "ignore.";
+    column.remark = fmt::format(
+        "and nothing tells whether that mark starts a fraction, parts thousands or makes a list. "
+        "Set {} to point or comma, or make the column text in {}.",
+        option_and_flag("decimal"), option_and_flag("column_types"));
   }
   return column;
 }
 
-CsvColumn text_column(const CsvEvidence& seen) {
-  CsvColumn column{.type = ColumnType::kText,
-                   .native = (seen.forms & kNotUtf8) != 0 ? arrow::binary() : arrow::utf8(),
-                   .example = seen.first_text};
+CsvColumn moment_column(const CsvEvidence& seen, uint32_t forms, const Habits& habits) {
+  const auto zone = (forms & kZoned) != 0 ? "UTC" : "";
+  CsvColumn column{.type = ColumnType::kDate, .native = arrow::date32()};
+  if ((forms & kTimestamp) != 0) {
+    column = {ColumnType::kTimestamp, arrow::timestamp(arrow::TimeUnit::MICRO, zone)};
+  }
+  if ((forms & kSpelled) == 0) return column;
+  const bool is_open = seen.date_orders == (kDayFirst | kMonthFirst);
+  const DateOrders orders = is_open ? habits.date_orders : seen.date_orders;
+  column.shows_order = !name_of_date_order(orders).empty();
+  if (column.shows_order || seen.date_orders == kAnyDateOrder) {
+    column.date_order = column.shows_order                 ? orders
+                        : habits.date_orders == kYearFirst ? kYearFirst
+                                                           : kDayFirst;
+    return column;
+  }
+  column.native = arrow::utf8();
+  column.style = NumberStyle::kAmbiguous;
+  column.example = seen.first_date;
+  column.remark = is_open ? fmt::format(
+                                "and no value tells whether the day or the month comes first. Set "
+                                "{} to dmy or mdy.",
+                                option_and_flag("date_order"))
+                          : "but some of its dates have the day first and others the month. Write "
+                            "them all one way.";
+  return column;
+}
+
+CsvColumn plain_text_column(const CsvEvidence& seen, const Habits& habits) {
+  const bool is_utf8 = (seen.forms & kNotUtf8) == 0;
+  return {.type = ColumnType::kText,
+          .native = is_utf8 || habits.guesses_encoding ? arrow::utf8() : arrow::binary(),
+          .is_windows_1252 = !is_utf8 && habits.guesses_encoding,
+          .example = seen.first_text};
+}
+
+CsvColumn text_column(const CsvEvidence& seen, const Habits& habits) {
+  CsvColumn column = plain_text_column(seen, habits);
   const uint64_t texts = seen.texts + seen.skipped;
   const auto nearly_all = [](uint64_t part, uint64_t rest) { return part > 0 && part >= 9 * rest; };
   if (texts == 0) {
@@ -237,27 +290,32 @@ CsvColumn text_column(const CsvEvidence& seen) {
   } else if (nearly_all(seen.numbers, texts) || nearly_all(seen.moments, texts)) {
     const bool numbers = seen.numbers > seen.moments;
     column.remark = fmt::format(
-        "so it is read as text, though {} of its {} values are {}. Correct "
-        "the others, or leave them empty if they are missing.",
+        "so it is read as text, though {} of its {} values are {}. Correct the others or, if "
+        "they stand for missing values, name them in {}.",
         format_count(numbers ? seen.numbers : seen.moments),
-        format_count(seen.numbers + seen.moments + texts), numbers ? "numbers" : "dates");
+        format_count(seen.numbers + seen.moments + texts), numbers ? "numbers" : "dates",
+        option_and_flag("null_values"));
   }
   return column;
 }
 
-CsvColumn settle(const CsvEvidence& seen, const Habits& habits) {
-  const uint32_t forms = seen.forms & ~kNullOrText;
-  if (seen.forms == 0) return {.type = ColumnType::kNull, .native = arrow::null()};
+CsvColumn settle(const CsvEvidence& seen, std::optional<ColumnType> stated, const Habits& habits) {
+  if (stated == ColumnType::kText) return plain_text_column(seen, habits);
+  uint32_t forms = seen.forms & ~kNullOrText;
+  if (stated == ColumnType::kBoolean) forms = kBoolean;
+  if (stated == ColumnType::kInteger) forms = (forms | kInteger) & ~kId;
+  if (stated == ColumnType::kFloat) forms = (forms | kReal) & ~(kId | kBeyondDouble);
+  if (stated == ColumnType::kDate) forms |= kDate;
+  if (stated == ColumnType::kTimestamp) forms |= kTimestamp;
+  if (forms == 0 && seen.forms == 0) return {.type = ColumnType::kNull, .native = arrow::null()};
   if (forms == kBoolean) return {.type = ColumnType::kBoolean, .native = arrow::boolean()};
-  if (forms == kDate) return {.type = ColumnType::kDate, .native = arrow::date32()};
-  if (forms != 0 && (forms & ~(kAnyMoment | kZoned)) == 0) {
-    return {.type = ColumnType::kTimestamp,
-            .native = arrow::timestamp(arrow::TimeUnit::MICRO, (forms & kZoned) != 0 ? "UTC" : "")};
+  if (forms != 0 && (forms & ~(kAnyMoment | kZoned | kSpelled)) == 0) {
+    return moment_column(seen, forms, habits);
   }
   const bool no_common_integer = (forms & kBeyondInt64) != 0 && (forms & kNegative) != 0;
   const bool ids = (forms & kAnyReal) == 0 && ((forms & kId) != 0 || no_common_integer);
   const auto style = is_numeric(forms) && !ids ? style_of(forms, habits) : std::nullopt;
-  return style ? number_column(seen, *style) : text_column(seen);
+  return style ? number_column(seen, forms, *style) : text_column(seen, habits);
 }
 
 }  // namespace
@@ -270,7 +328,10 @@ void CsvEvidence::add(const CsvRecords& records, size_t column, size_t columns, 
   size_t row = 0;
   for (; row < rows && (texts < 64 || texts < numbers + quick + moments); ++row) {
     const CsvField& field = fields[row * columns];
-    if (field.size == 0) continue;
+    if (field.size == 0) {
+      has_gaps = true;
+      continue;
+    }
     most = std::max(most, field.size);
     uint32_t form = quick_form(field);
     if (form != 0 && (form != kPointOrGroup || !first_grouped.text.empty())) {
@@ -278,8 +339,12 @@ void CsvEvidence::add(const CsvRecords& records, size_t column, size_t columns, 
       ++quick;
       continue;
     }
-    form = form_of(field);
+    DateOrders orders = kAnyDateOrder;
+    form = form_of(field, records.dialect().date_order, orders);
     found |= form;
+    has_gaps = has_gaps || (form & ~kNullOrText) == 0;
+    date_orders &= orders;
+    if (orders != kAnyDateOrder) note(first_date, field, records.line_of(row));
     numbers += (form & kAnyNumber) != 0 ? 1 : 0;
     moments += (form & kAnyMoment) != 0 ? 1 : 0;
     if ((form & kAnyComma) != 0) note(first_comma, field, records.line_of(row));
@@ -292,7 +357,11 @@ void CsvEvidence::add(const CsvRecords& records, size_t column, size_t columns, 
     }
   }
   skipped += rows - row;
-  for (; row < rows; ++row) most = std::max(most, fields[row * columns].size);
+  for (; row < rows; ++row) {
+    const CsvField& field = fields[row * columns];
+    most = std::max(most, field.size);
+    has_gaps = has_gaps || (field.size <= 6 && is_null_word(trim(field.text())));
+  }
   forms |= found;
   longest = most;
   numbers += quick;
@@ -305,31 +374,64 @@ void CsvEvidence::add(const CsvRecords& records, size_t column, size_t columns, 
 void CsvEvidence::append(const CsvEvidence& later, size_t file, uint64_t first_line) {
   forms |= later.forms;
   longest = std::max(longest, later.longest);
+  has_gaps = has_gaps || later.has_gaps;
+  date_orders &= later.date_orders;
   numbers += later.numbers;
   moments += later.moments;
   texts += later.texts;
   skipped += later.skipped;
   like_numbers += later.like_numbers;
   like_dates += later.like_dates;
-  for (const auto example :
-       {&CsvEvidence::first_text, &CsvEvidence::first_comma, &CsvEvidence::first_grouped}) {
+  for (const auto example : {&CsvEvidence::first_text, &CsvEvidence::first_comma,
+                             &CsvEvidence::first_grouped, &CsvEvidence::first_date}) {
     if ((this->*example).text.empty() && !(later.*example).text.empty()) {
       this->*example = {file, first_line + (later.*example).line, (later.*example).text};
     }
   }
 }
 
-std::vector<CsvColumn> settle_types(std::span<const CsvEvidence> columns, bool comma_separated) {
-  Habits habits{.comma_separated = comma_separated};
-  for (const CsvEvidence& seen : columns) {
-    if (!is_numeric(seen.forms)) continue;
+bool fits(const CsvField& field, ColumnType type, DateOrders date_order) {
+  DateOrders orders = 0;
+  uint32_t form = field.size == 0 ? 0 : quick_form(field);
+  if (form == 0) form = form_of(field, date_order, orders);
+  if ((form & ~kNullOrText) == 0) return true;
+  if (type == ColumnType::kInteger && (form & kId) != 0) {
+    return std::abs(parse_number(trim(field.text())).value_or(INFINITY)) < 0x1p63;
+  }
+  const uint32_t wanted = type == ColumnType::kBoolean   ? kBoolean
+                          : type == ColumnType::kInteger ? kInteger
+                          : type == ColumnType::kFloat   ? kAnyNumber
+                          : type == ColumnType::kDate    ? kDate
+                                                         : kAnyMoment;
+  return (form & wanted) != 0;
+}
+
+std::vector<CsvColumn> settle_types(std::span<const CsvEvidence> columns,
+                                    std::span<const std::optional<ColumnType>> stated,
+                                    const ReadOptions& options,
+                                    const std::set<std::string>& separators) {
+  Habits habits{.comma_separated = separators.contains(","),
+                .semicolon_separated = separators.contains(";"),
+                .point = options.decimal == "point",
+                .comma = options.decimal == "comma",
+                .is_stated = !options.decimal.empty(),
+                .guesses_encoding = options.encoding.empty()};
+  if (!options.date_order.empty()) habits.date_orders = date_order_named(options.date_order);
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const CsvEvidence& seen = columns[i];
+    if (stated[i] == ColumnType::kText || (seen.forms & kText) != 0) continue;
+    habits.date_orders &= seen.date_orders;
+    if (habits.is_stated || !is_numeric(seen.forms)) continue;
     habits.point = habits.point || (seen.forms & (kPoint | kCommaGroups)) != 0;
-    habits.comma = habits.comma || ((seen.forms & kComma) != 0 && !comma_separated);
+    habits.comma = habits.comma || ((seen.forms & kComma) != 0 && !habits.comma_separated);
   }
   std::vector<CsvColumn> settled;
-  for (const CsvEvidence& seen : columns) {
-    settled.push_back(settle(seen, habits));
-    settled.back().longest = seen.longest;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    CsvColumn& column = settled.emplace_back(settle(columns[i], stated[i], habits));
+    column.has_gaps = columns[i].has_gaps;
+    // Both of these rewrite their values, which may then be longer.
+    column.longest =
+        columns[i].longest * (column.is_windows_1252 || column.date_order != 0 ? 3 : 1);
   }
   return settled;
 }

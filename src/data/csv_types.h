@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,16 +25,19 @@ struct CsvExample {
 struct CsvEvidence {
   uint32_t forms = 0;
   uint32_t longest = 0;
+  bool has_gaps = false;
+  DateOrders date_orders = kAnyDateOrder;  ///< Those that suit every date.
   // Counts of values. Once a column is plainly text, the rest of it counts as `skipped`.
   uint64_t numbers = 0;
   uint64_t moments = 0;
   uint64_t texts = 0;
   uint64_t skipped = 0;
   uint64_t like_numbers = 0;  ///< Among `texts`: $1,200 or 15%.
-  uint64_t like_dates = 0;    ///< Among `texts`: 31/12/2024.
+  uint64_t like_dates = 0;    ///< Among `texts`: 31/12 or 8:05.
   CsvExample first_text;
   CsvExample first_comma;    ///< 1,5 or 1,234
   CsvExample first_grouped;  ///< 1.234
+  CsvExample first_date;     ///< 01/02/2024
 
   /// Looks at one column of the records last read.
   void add(const CsvRecords& records, size_t column, size_t columns, size_t rows);
@@ -44,21 +49,31 @@ enum class NumberStyle : uint8_t {
   kPlain,
   kCommaGroups,   ///< 1,234.5
   kDecimalComma,  ///< 1.234,5
-  kAmbiguous,     ///< Cannot be read as numbers.
+  kAmbiguous,     ///< Cannot be read as numbers. Dates may be so too.
 };
 
 struct CsvColumn {
   ColumnType type = ColumnType::kNull;
   TypePointer native;
   NumberStyle style = NumberStyle::kPlain;
+  DateOrders date_order = 0;  ///< One order, if some dates are not in the standard spelling.
+  bool shows_order = false;   ///< Whether another order would read them differently.
+  bool is_windows_1252 = false;
+  bool has_gaps = false;
   uint32_t longest = 0;
   /// Completes "column 'x' holds 'value', ...": an error if ambiguous, and otherwise a warning.
   std::string remark;
   CsvExample example;
 };
 
-/// `comma_separated` tells whether any file is.
-std::vector<CsvColumn> settle_types(std::span<const CsvEvidence> columns, bool comma_separated);
+/// Whether `field` is missing or can be read as `type`.
+bool fits(const CsvField& field, ColumnType type, DateOrders date_order);
+
+/// The values of a column fit its `stated` type. `separators` are those of the files.
+std::vector<CsvColumn> settle_types(std::span<const CsvEvidence> columns,
+                                    std::span<const std::optional<ColumnType>> stated,
+                                    const ReadOptions& options,
+                                    const std::set<std::string>& separators);
 
 /// `text` with a decimal point and without groups.
 std::string to_plain_number(std::string_view text, NumberStyle style);

@@ -4,10 +4,14 @@
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 
+#include <cmath>
+#include <nlohmann/json.hpp>
+
 #include "data/arrow_status.h"
 #include "data/file_source.h"
 #include "data/memory_source.h"
 #include "data/recycling_pool.h"
+#include "data/views.h"
 #include "data/wide_reader.h"
 #include "runtime/context.h"
 
@@ -83,19 +87,82 @@ const Source& prepared(Source& source, const Resources& resources) {
 
 }  // namespace
 
-Dataset::Dataset(const std::string& path) : source_(open_files({path})) {}
-Dataset::Dataset(const std::vector<std::string>& paths) : source_(open_files(paths)) {}
+Dataset::Dataset(const std::string& path, const ReadOptions& options)
+    : source_(open_files({path}, nullptr, options)) {}
+
+Dataset::Dataset(const std::vector<std::string>& paths, const ReadOptions& options)
+    : source_(open_files(paths, nullptr, options)) {}
 
 Dataset Dataset::from_arrow(ArrowArrayStream* stream) {
   return Dataset(make_memory_source(stream));
 }
 
 uint64_t Dataset::num_rows(const Resources& resources) const {
-  return prepared(*source_, resources).num_rows();
+  Context context(resources);
+  if (source_->needs_scan()) {
+    context.progress().info(
+        fmt::format("Counting the rows of {}, which takes one pass. The count is kept.",
+                    source_->description()));
+  }
+  source_->prepare(context);
+  return source_->num_rows();
 }
 
 std::vector<Column> Dataset::schema(const Resources& resources) const {
   return prepared(*source_, resources).schema();
+}
+
+std::string Dataset::describe(const Resources& resources) const {
+  const Source& source = prepared(*source_, resources);
+  Json described = {{"kind", "data"}, {"rows", source.num_rows()}};
+  source.describe(described);
+  Json columns = Json::array();
+  for (const Column& column : source.schema()) {
+    const std::string remark = source.remark(columns.size());
+    columns.push_back({{"name", column.name}, {"type", to_string(column.type)}});
+    if (!remark.empty()) columns.back()["note"] = remark;
+  }
+  described["columns"] = std::move(columns);
+  return to_text(described);
+}
+
+Dataset Dataset::select(const std::vector<std::string>& columns) const {
+  return Dataset(select_columns(source_, columns));
+}
+
+Dataset Dataset::filter(const Expression& condition) const {
+  return Dataset(rows_where(source_, condition));
+}
+
+Dataset Dataset::head(uint64_t rows) const { return Dataset(first_rows(source_, rows)); }
+
+Dataset Dataset::sample(double fraction, uint64_t seed) const {
+  // With the seed as it is, a sample would lie within the first part of a split.
+  return split({fraction}, ~seed).front();
+}
+
+std::vector<Dataset> Dataset::split(const std::vector<double>& fractions, uint64_t seed) const {
+  constexpr double kRounding = 1e-9;
+  double sum = 0;
+  for (const double fraction : fractions) {
+    if (std::isnan(fraction) || fraction < 0 || fraction > 1) {
+      fail<OptionError>("A fraction is {}, but must be from 0 to 1.", fraction);
+    }
+    sum += fraction;
+  }
+  if (fractions.empty() || sum > 1 + kRounding) {
+    fail<OptionError>("The fractions add up to {}, but must add up to 1 or less, as in 0.8, 0.1.",
+                      sum);
+  }
+  std::vector<double> shares = fractions;
+  // The last part takes all that is left, so that rounding loses no row.
+  if (sum >= 1 - kRounding) shares.pop_back();
+  shares.push_back(1);
+  std::vector<Dataset> parts;
+  parts.reserve(shares.size());
+  for (size_t i = 0; i < shares.size(); ++i)
+    parts.emplace_back(random_part(source_, shares, i, seed));
+  return parts;
 }
 
 void Dataset::to_arrow(ArrowArrayStream* out, const Resources& resources) const {

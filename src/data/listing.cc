@@ -28,13 +28,12 @@ class Lister {
 
   std::vector<DataFile> take() { return std::move(found_); }
 
-  void add(const std::string& path, int depth) {
-    const FileInfo info = files_->info(path);
+  void add(const std::string& path, const FileInfo& info, int depth) {
     if (info.kind == Kind::kFile) {
       found_.push_back({files_, path, info});
     } else if (info.kind == Kind::kFolder) {
-      for (const std::string& name : list_folder(path, depth)) {
-        if (!is_skipped(path, name)) add(join_path(path, name), depth + 1);
+      for (const FolderEntry& entry : list_folder(path, depth)) {
+        if (!is_skipped(entry)) add(join_path(path, entry.name), entry.info, depth + 1);
       }
     } else if (info.kind == Kind::kMissing) {
       fail<IoError>("{} is a link to nothing, or was just removed. Restore or remove it.",
@@ -46,32 +45,63 @@ class Lister {
   }
 
   /// Adds what matches the rest of a glob below `folder`.
-  void add_matches(const std::string& folder, std::span<const std::string> parts, int depth) {
-    const Kind kind = files_->info(folder.empty() ? "." : folder).kind;
-    if (parts.empty() && kind != Kind::kMissing) return add(folder, depth);
-    if (kind != Kind::kFolder) return;
+  void add_matches(const std::string& folder, const FileInfo& info,
+                   std::span<const std::string> parts, int depth) {
+    if (parts.empty() && info.kind != Kind::kMissing) return add(folder, info, depth);
+    if (info.kind != Kind::kFolder) return;
     const std::string& part = parts.front();
-    if (!is_pattern(part)) return add_matches(join_path(folder, part), parts.subspan(1), depth);
+    if (!is_pattern(part)) {
+      const std::string path = join_path(folder, part);
+      return add_matches(path, files_->info(path), parts.subspan(1), depth);
+    }
     const bool any_depth = part == "**" && parts.size() > 1;
-    if (any_depth) add_matches(folder, parts.subspan(1), depth);
-    for (const std::string& name : list_folder(folder.empty() ? "." : folder, depth)) {
-      if (fnmatch(part.c_str(), name.c_str(), 0) != 0) continue;
-      if (!is_auxiliary(part) && is_skipped(folder, name)) continue;
-      add_matches(join_path(folder, name), parts.subspan(any_depth ? 0 : 1), depth + 1);
+    if (any_depth) add_matches(folder, info, parts.subspan(1), depth);
+    for (const FolderEntry& entry : list_folder(folder.empty() ? "." : folder, depth)) {
+      if (fnmatch(part.c_str(), entry.name.c_str(), 0) != 0) continue;
+      if (!is_auxiliary(part) && is_skipped(entry)) continue;
+      add_matches(join_path(folder, entry.name), entry.info, parts.subspan(any_depth ? 0 : 1),
+                  depth + 1);
+    }
+  }
+
+  /// A partition, or Iceberg's data folder, has its table's log above it.
+  void check_above(std::string folder) {
+    for (bool may_be_inside = true; may_be_inside;) {
+      folder.erase(folder.find_last_not_of('/') + 1);
+      const size_t cut = folder.rfind('/') + 1;
+      const std::string name = folder.substr(cut);
+      if (folder.substr(0, cut).ends_with("://") || (!is_partition_name(name) && name != "data"))
+        return;
+      may_be_inside = name != "data";
+      folder.erase(cut);
+      const std::string parent = folder.empty() ? "." : folder;
+      refuse_table(parent, [&](std::string_view inner) {
+        // A reader may have no right to look there.
+        try {
+          return files_->info(join_path(parent, inner)).kind == Kind::kFolder;
+        } catch (const IoError&) {
+          return false;
+        }
+      });
     }
   }
 
  private:
-  std::vector<std::string> list_folder(const std::string& folder, int depth) {
+  std::vector<FolderEntry> list_folder(const std::string& folder, int depth) {
     if (depth > kMostDepth) {
       fail<IoError>("{} is more than {} folders deep. Does a link lead back to its own folder?",
                     quote(folder), kMostDepth);
     }
-    std::vector<std::string> names = files_->list(folder);
-    const auto has = [&](const char* name) {
-      return std::ranges::binary_search(names, std::string_view(name)) &&
-             files_->info(join_path(folder, name)).kind == Kind::kFolder;
-    };
+    std::vector<FolderEntry> entries = files_->list_with_info(folder);
+    refuse_table(folder, [&](std::string_view name) {
+      const auto found = std::ranges::find(entries, name, &FolderEntry::name);
+      return found != entries.end() && found->info.kind == Kind::kFolder;
+    });
+    return entries;
+  }
+
+  template <class HasFolder>
+  void refuse_table(const std::string& folder, HasFolder has) {
     const auto describes_table = [](std::string_view name) {
       return name.ends_with(".metadata.json");
     };
@@ -87,21 +117,11 @@ class Lister {
           "current version to plain Parquet files.",
           quote(folder), format);
     }
-    return names;
   }
 
-  bool is_skipped(const std::string& folder, const std::string& name) {
-    const size_t equals = name.find('=');
-    const std::string path = join_path(folder, name);
-    if (equals != std::string::npos && equals > 0 && !name.starts_with('.') &&
-        files_->info(path).kind == Kind::kFolder) {
-      fail<DataError>(
-          "{} is a partition, and column {} would be lost, since folder names are not "
-          "read as values. Write the table without partitions, or name each "
-          "partition's folder to do without that column.",
-          quote(path), quote(name.substr(0, equals)));
-    }
-    return is_auxiliary(name);
+  static bool is_skipped(const FolderEntry& entry) {
+    const bool is_partition = entry.info.kind == Kind::kFolder && is_partition_name(entry.name);
+    return !is_partition && is_auxiliary(entry.name);
   }
 
   std::shared_ptr<FileSystem> files_;
@@ -126,16 +146,31 @@ void DataFile::check_unchanged() const {
   }
 }
 
-std::vector<DataFile> list_files(const std::shared_ptr<FileSystem>& files,
-                                 const std::string& path) {
+std::vector<std::string> path_parts(const std::string& path) {
+  std::vector<std::string> parts = split(path, '/');
+  std::erase(parts, "");
+  return parts;
+}
+
+bool is_partition_name(std::string_view name) {
+  return name.find('=') != std::string_view::npos && !name.starts_with('=') &&
+         !name.starts_with('.');
+}
+
+Listing list_files(const std::shared_ptr<FileSystem>& files, const std::string& path) {
   Lister lister(files);
-  const bool exists = files->info(path).kind != Kind::kMissing;
+  const FileInfo info = files->info(path);
+  const bool exists = info.kind != Kind::kMissing;
+  std::vector<std::string> root = path_parts(path);
   if (exists) {
-    lister.add(path, 0);
+    lister.add(path, info, 0);
+    info.kind == Kind::kFile ? root.pop_back() : lister.check_above(path);
   } else if (is_pattern(path)) {
-    std::vector<std::string> parts = split(path, '/');
-    std::erase(parts, "");
-    lister.add_matches(path.starts_with('/') ? "/" : "", parts, 0);
+    const std::string folder = path.substr(0, path.rfind('/', path.find_first_of("*?[")) + 1);
+    root = path_parts(folder);
+    lister.check_above(folder);
+    lister.add_matches(folder, files->info(folder.empty() ? "." : folder),
+                       path_parts(path.substr(folder.size())), 0);
   } else {
     fail<IoError>("{} does not exist. Name a Parquet or CSV file, a folder or a glob.",
                   quote(path));
@@ -149,7 +184,7 @@ std::vector<DataFile> list_files(const std::shared_ptr<FileSystem>& files,
   // A glob with ** can reach a file in more than one way.
   std::ranges::sort(found, {}, &DataFile::path);
   found.erase(std::ranges::unique(found, {}, &DataFile::path).begin(), found.end());
-  return found;
+  return {std::move(found), std::move(root)};
 }
 
 }  // namespace headrace

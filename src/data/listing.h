@@ -21,7 +21,18 @@ struct DataFile {
   void check_unchanged() const;
 };
 
+struct Listing {
+  std::vector<DataFile> files;
+  /// The `path_parts` of the folder that was named, or that holds the file or the glob.
+  std::vector<std::string> root;
+};
+
 /// Expands a file, a folder or a glob, without opening any file. Throws if it stands for none.
-std::vector<DataFile> list_files(const std::shared_ptr<FileSystem>& files, const std::string& path);
+Listing list_files(const std::shared_ptr<FileSystem>& files, const std::string& path);
+
+/// What stands between the slashes.
+std::vector<std::string> path_parts(const std::string& path);
+/// Whether a folder of that name is a partition, such as year=2024.
+bool is_partition_name(std::string_view name);
 
 }  // namespace headrace

@@ -14,6 +14,7 @@
 #include "data/arrow_status.h"
 #include "data/convert.h"
 #include "data/file_source.h"
+#include "data/read_options.h"
 #include "data/recycling_pool.h"
 #include "data/types.h"
 #include "data/visit.h"
@@ -69,6 +70,7 @@ uint64_t hash_values(const arrow::Array& array, uint64_t first_row) {
 class MemorySource final : public Source {
  public:
   explicit MemorySource(arrow::RecordBatchReader& stream) {
+    check_column_count(stream.schema()->num_fields(), "The table");
     std::unordered_set<std::string> seen;
     for (const auto& field : stream.schema()->fields()) {
       names_.push_back(valid_name(field->name()));
@@ -76,6 +78,7 @@ class MemorySource final : public Source {
         fail<DataError>("The table has two columns named {}. Rename or remove one.",
                         quote(names_.back()));
       }
+      check_nesting(*field->type(), names_.back(), "the table");
       schema_.push_back({names_.back(), column_type_of(*field->type())});
       types_.push_back(plain_type(field->type()));
     }
@@ -108,7 +111,7 @@ class MemorySource final : public Source {
   size_t least_memory() override {
     size_t most = 0;
     for (size_t i = 0; i < names_.size(); ++i) {
-      if (schema_[i].type == ColumnType::kUnsupported) continue;
+      if (is_nested(schema_[i].type)) continue;
       most = std::max(most, column_bytes({i, Reading::kText}));
     }
     return kLeastOpenColumns * most;
@@ -121,7 +124,7 @@ class MemorySource final : public Source {
       for (size_t i = 0; i < names_.size(); ++i) {
         hash = combine(hash, hash_bytes(types_[i]->ToString(), hash_bytes(names_[i])));
         // No model depends on a column that it cannot read.
-        if (schema_[i].type != ColumnType::kUnsupported) hash = combine(hash, hash_column(i));
+        if (!is_nested(schema_[i].type)) hash = combine(hash, hash_column(i));
       }
       fingerprint_ = hash;
     }
@@ -134,9 +137,10 @@ class MemorySource final : public Source {
     return bytes;
   }
 
-  std::unique_ptr<BatchReader> read(size_t piece,
-                                    std::span<const ColumnRequest> columns) const override {
-    return read_using(piece, columns, RecyclingPool::make(reader_bytes(columns)));
+  bool may_hold_nulls(size_t index) const override {
+    return std::ranges::any_of(chunks_, [&](const auto& chunk) {
+      return chunk->column(static_cast<int>(index))->ComputeLogicalNullCount() > 0;
+    });
   }
 
   std::unique_ptr<BatchReader> read_using(
@@ -165,7 +169,7 @@ class MemorySource final : public Source {
 
   // The most bytes of text or nested values in one block of a column.
   size_t block_bytes(size_t index) const {
-    const bool nested = schema_[index].type == ColumnType::kUnsupported;
+    const bool nested = is_nested(schema_[index].type);
     if (!nested && schema_[index].type != ColumnType::kText) return 0;
     const std::scoped_lock lock(mutex_);
     if (!block_bytes_[index]) {
@@ -176,7 +180,7 @@ class MemorySource final : public Source {
         if (row % kBlockRows == 0) bytes = 0;
         if (!nested) {
           bytes += text_bytes(run.column(index));
-        } else if (run.rows < kLeastRun) {
+        } else if (run.rows < kLeastRun || !run.column(index)->type()->Equals(*types_[index])) {
           bytes += arrow::util::ReferencedBufferSize(*run.column(index)).ValueOr(0);
         }
         most = std::max(most, bytes);

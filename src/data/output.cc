@@ -69,7 +69,7 @@ class FileOutput final : public Output {
     }
     files_.make_folder(folder_);
     files_.remove(partial_);
-    file_ = files_.create(partial_);
+    file_ = files_.create(is_object_store(path_) ? path_ : partial_);
   }
   FileOutput(const FileOutput&) = delete;
   FileOutput& operator=(const FileOutput&) = delete;
@@ -88,6 +88,7 @@ class FileOutput final : public Output {
 
   void commit() override {
     file_->sync();
+    if (is_object_store(path_)) return file_.reset();
     if (files_.info(partial_).size != size_) {
       file_.reset();
       fail<IoError>("Another run began to write {} meanwhile. Give each its own output.",

@@ -4,6 +4,7 @@
 #include <arrow/type_traits.h>
 #include <parquet/metadata.h>
 #include <parquet/schema.h>
+#include <parquet/statistics.h>
 
 #include <algorithm>
 
@@ -68,24 +69,37 @@ PageSizes page_sizes(const parquet::ColumnChunkMetaData& chunk) {
   return sizes;
 }
 
+// The count of a leaf takes in the nulls of the fields above it. Of a vector's leaves, only the
+// first is never null by itself.
+bool may_hold_nulls(const parquet::RowGroupMetaData& group, const ParquetField& field) {
+  if (field.leaves.empty()) return true;
+  if (group.schema()->GetColumnRoot(field.leaves[0])->is_required()) return false;
+  const auto statistics = group.ColumnChunk(field.leaves[0])->encoded_statistics();
+  return !statistics || !statistics->has_null_count || statistics->null_count > 0;
+}
+
 }  // namespace
 
 void ColumnCost::cover(const ColumnCost& other) {
   decoding = std::max(decoding, other.decoding);
   text_bytes = std::max(text_bytes, other.text_bytes);
   rows = std::max(rows, other.rows);
+  may_hold_nulls = may_hold_nulls || other.may_hold_nulls;
 }
 
-ColumnCost cost_of(const parquet::RowGroupMetaData& group, const ParquetField& field) {
-  ColumnCost cost{.rows = static_cast<size_t>(std::min(kParquetBatchRows, group.num_rows()))};
+ColumnCost cost_of(const parquet::RowGroupMetaData& group, const ParquetField& field,
+                   size_t buffer_bytes) {
+  ColumnCost cost{
+      .rows = static_cast<size_t>(std::min(batch_rows_for(group, field), group.num_rows())),
+      .may_hold_nulls = may_hold_nulls(group, field)};
   for (const int leaf : field.leaves) {
     const auto chunk = group.ColumnChunk(leaf);
     const PageSizes pages = page_sizes(*chunk);
     const auto values = static_cast<size_t>(std::max<int64_t>(chunk->num_values(), 0));
     const auto total = static_cast<size_t>(std::max<int64_t>(chunk->total_uncompressed_size(), 0));
     // A page is read while the last one is still held.
-    size_t bytes =
-        3 * kParquetBufferBytes + 2 * pages.largest_stored + pages.largest + pages.dictionary;
+    size_t bytes = 3 * std::clamp(total, kParquetBufferBytes, buffer_bytes) +
+                   2 * pages.largest_stored + pages.largest + pages.dictionary;
     if (chunk->type() == parquet::Type::BYTE_ARRAY) {
       // Each entry gets a view and an offset.
       bytes += 20 * std::min(values, pages.dictionary / pages.entry + 256);
@@ -99,6 +113,7 @@ ColumnCost cost_of(const parquet::RowGroupMetaData& group, const ParquetField& f
       const size_t per_row = divide_up(values, group.num_rows());
       bytes += cost.rows * per_row * (arrow::is_primitive(field.type->id()) ? 32 : 4 * width);
       if (arrow::is_nested(field.type->id())) bytes += 4 * total / group.num_rows() * cost.rows;
+      if (arrow::is_nested(field.type->id())) cost.text_bytes += 8 * per_row * cost.rows;
       if (field.type->id() == arrow::Type::FIXED_SIZE_BINARY) cost.text_bytes = cost.rows * width;
     }
     if (chunk->compression() == arrow::Compression::ZSTD) bytes += 192 * kKiB;

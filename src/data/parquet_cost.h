@@ -7,10 +7,6 @@
 
 #include "data/parquet_reader.h"
 
-namespace parquet {
-class RowGroupMetaData;
-}
-
 namespace headrace {
 
 /// The most memory that reading a column takes.
@@ -18,10 +14,12 @@ struct ColumnCost {
   size_t decoding = 0;    ///< Pages, dictionary and one batch as decoded.
   size_t text_bytes = 0;  ///< The strings of that batch.
   size_t rows = 0;        ///< The rows of that batch.
+  bool may_hold_nulls = false;
 
   void cover(const ColumnCost& other);
 };
 
-ColumnCost cost_of(const parquet::RowGroupMetaData& group, const ParquetField& field);
+ColumnCost cost_of(const parquet::RowGroupMetaData& group, const ParquetField& field,
+                   size_t buffer_bytes);
 
 }  // namespace headrace

@@ -14,24 +14,25 @@
 #include "data/arrow_status.h"
 #include "data/convert.h"
 #include "data/file_source.h"
+#include "data/read_options.h"
 #include "data/recycling_pool.h"
 #include "data/types.h"
 
 namespace headrace {
 namespace {
 
-parquet::ReaderProperties reader_properties(arrow::MemoryPool* pool) {
+parquet::ReaderProperties reader_properties(const DataFile& file, arrow::MemoryPool* pool) {
   parquet::ReaderProperties properties(pool);
   properties.enable_buffered_stream();
-  properties.set_buffer_size(kParquetBufferBytes);
+  properties.set_buffer_size(static_cast<int64_t>(parquet_buffer_bytes(file)));
   properties.set_page_checksum_verification(true);
   return properties;
 }
 
-parquet::ArrowReaderProperties arrow_properties() {
+parquet::ArrowReaderProperties arrow_properties(int64_t batch_rows = kParquetBatchRows) {
   parquet::ArrowReaderProperties properties(/*use_threads=*/false);
   properties.set_pre_buffer(false);
-  properties.set_batch_size(kParquetBatchRows);
+  properties.set_batch_size(batch_rows);
   // Nanoseconds would wrap around outside the years 1677 to 2262.
   properties.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
   return properties;
@@ -174,6 +175,7 @@ class RowGroupReader final : public BatchReader {
     try {
       if (done_ == 0) open();
       Batch batch = next_batch();
+      batch.is_own = open_.size() == columns_.size();
       if (done_ == place_.rows) group_.file->check_unchanged();
       return batch;
     } catch (...) {
@@ -191,8 +193,8 @@ class RowGroupReader final : public BatchReader {
   };
 
   void open() {
-    reader_ =
-        parquet::ParquetFileReader::Open(file_, reader_properties(pool_.get()), group_.footer);
+    reader_ = parquet::ParquetFileReader::Open(file_, reader_properties(*group_.file, pool_.get()),
+                                               group_.footer);
     const auto group = reader_->RowGroup(0);
     std::vector<int> leaves;
     for (const ParquetField* field : group_.fields) open_.try_emplace(field);
@@ -202,12 +204,13 @@ class RowGroupReader final : public BatchReader {
                                                          plain_type(field->type), pool_.get());
       } else {
         leaves.insert(leaves.end(), field->leaves.begin(), field->leaves.end());
+        batch_rows_ = std::min(batch_rows_, batch_rows_for(*group->metadata(), *field));
       }
     }
     if (leaves.empty()) return;
-    PARQUET_ASSIGN_OR_THROW(
-        arrow_reader_,
-        parquet::arrow::FileReader::Make(pool_.get(), std::move(reader_), arrow_properties()));
+    PARQUET_ASSIGN_OR_THROW(arrow_reader_,
+                            parquet::arrow::FileReader::Make(pool_.get(), std::move(reader_),
+                                                             arrow_properties(batch_rows_)));
     PARQUET_ASSIGN_OR_THROW(others_, arrow_reader_->GetRecordBatchReader({0}, leaves));
   }
 
@@ -224,9 +227,8 @@ class RowGroupReader final : public BatchReader {
   }
 
   Batch next_batch() {
-    const auto offset = static_cast<int64_t>(done_ % kParquetBatchRows);
-    const int64_t most =
-        std::min(kParquetBatchRows - offset, static_cast<int64_t>(place_.rows - done_));
+    const auto offset = static_cast<int64_t>(done_ % batch_rows_);
+    const int64_t most = std::min(batch_rows_ - offset, static_cast<int64_t>(place_.rows - done_));
     if (others_ && offset == 0) decode_others(most);
     int64_t rows = most;
     for (auto& [field, column] : open_) {
@@ -259,12 +261,29 @@ class RowGroupReader final : public BatchReader {
   std::unique_ptr<parquet::arrow::FileReader> arrow_reader_;
   std::unique_ptr<arrow::RecordBatchReader> others_;  // All columns but those of strings.
   std::map<const ParquetField*, Open> open_;          // In the file's order.
+  int64_t batch_rows_ = kParquetBatchRows;
   uint64_t done_ = 0;
 };
 
 }  // namespace
 
 bool ParquetField::holds_strings() const { return arrow::is_binary_like(plain_type(type)->id()); }
+
+size_t parquet_buffer_bytes(const DataFile& file) {
+  return file.files->is_remote() ? kRemoteReadBytes : kParquetBufferBytes;
+}
+
+int64_t batch_rows_for(const parquet::RowGroupMetaData& group, const ParquetField& field) {
+  constexpr double kBatchValues = 8 * kParquetBatchRows;
+  if (!arrow::is_nested(field.type->id()) && field.type->id() != arrow::Type::EXTENSION) {
+    return kParquetBatchRows;
+  }
+  double values = 1;
+  for (const int leaf : field.leaves)
+    values += static_cast<double>(group.ColumnChunk(leaf)->num_values());
+  const double rows = kBatchValues * static_cast<double>(group.num_rows()) / std::max(values, 1.0);
+  return static_cast<int64_t>(std::clamp<double>(rows, 1, kParquetBatchRows));
+}
 
 void rethrow_for_parquet(const DataFile& file) {
   std::string reason;
@@ -287,7 +306,7 @@ std::shared_ptr<parquet::FileMetaData> read_footer(const DataFile& file) try {
   const std::optional<uint32_t> size = parquet_footer_size(*opened);
   if (!size) {
     fail<DataError>(
-        "{} is not Parquet or is cut short, but the first file of the table is "
+        "{} is not Parquet or is cut short, but other files of the table are "
         "Parquet. Move it away, or choose the files with a glob such as '*.parquet'.",
         quote(file.path));
   }
@@ -295,18 +314,20 @@ std::shared_ptr<parquet::FileMetaData> read_footer(const DataFile& file) try {
   opened->read_at(file.info.size - 8 - *size, bytes);
   file.check_unchanged();
   return parquet::FileMetaData::Make(bytes.data(), int64_t{*size},
-                                     reader_properties(arrow::system_memory_pool()));
+                                     reader_properties(file, arrow::system_memory_pool()));
 } catch (...) {
   rethrow_for_parquet(file);
 }
 
 std::vector<ParquetField> fields_of(const parquet::FileMetaData& footer, const DataFile& file) try {
+  check_column_count(footer.num_columns(), quote(file.path));
   parquet::arrow::SchemaManifest manifest;
   PARQUET_THROW_NOT_OK(parquet::arrow::SchemaManifest::Make(
       footer.schema(), footer.key_value_metadata(), arrow_properties(), &manifest));
   std::vector<ParquetField> fields;
   for (const parquet::arrow::SchemaField& field : manifest.schema_fields) {
     fields.push_back({valid_name(field.field->name()), field.field->type()});
+    check_nesting(*fields.back().type, fields.back().name, quote(file.path));
     add_leaves(field, fields.back().leaves);
   }
   return fields;

@@ -13,6 +13,10 @@
 #include "data/listing.h"
 #include "data/source.h"
 
+namespace parquet {
+class RowGroupMetaData;
+}
+
 namespace headrace {
 
 constexpr int64_t kParquetBatchRows = kMaxBatchRows;
@@ -29,6 +33,11 @@ struct ParquetField {
 
   bool holds_strings() const;
 };
+
+/// How much each column reads ahead.
+size_t parquet_buffer_bytes(const DataFile& file);
+/// At most kParquetBatchRows, and fewer for a column of long lists.
+int64_t batch_rows_for(const parquet::RowGroupMetaData& group, const ParquetField& field);
 
 /// Reads the footer and nothing else.
 std::shared_ptr<parquet::FileMetaData> read_footer(const DataFile& file);

@@ -1,12 +1,16 @@
 #include "data/parquet_source.h"
 
 #include <arrow/type.h>
+#include <arrow/util/key_value_metadata.h>
 #include <parquet/exception.h>
 #include <parquet/metadata.h>
+#include <parquet/schema.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
+#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/machine.h"
@@ -14,7 +18,6 @@
 #include "data/convert.h"
 #include "data/parquet_cost.h"
 #include "data/parquet_reader.h"
-#include "data/recycling_pool.h"
 #include "data/types.h"
 #include "runtime/context.h"
 
@@ -23,6 +26,7 @@ namespace {
 
 // What a parsed footer takes for each column chunk, and a reader for each column of its file.
 constexpr size_t kChunkMetadataBytes = 1200;
+constexpr size_t kKeptCuts = 4;
 constexpr size_t kSchemaBytesPerColumn = 4 * kKiB;
 
 // The columns of one file or, as a rule, of many.
@@ -45,6 +49,19 @@ struct GroupPlace {
   uint64_t first_row = 0;  // In the file.
 };
 
+using Footer = std::shared_ptr<parquet::FileMetaData>;
+
+// Far quicker than finding the fields of both.
+bool have_same_fields(const parquet::FileMetaData& a, const parquet::FileMetaData& b) {
+  const auto arrow_schema = [](const parquet::FileMetaData& footer) {
+    const auto& entries = footer.key_value_metadata();
+    const int found = entries ? entries->FindKey("ARROW:schema") : -1;
+    return found < 0 ? std::string_view() : entries->value(found);
+  };
+  return arrow_schema(a) == arrow_schema(b) &&
+         a.schema()->schema_root()->Equals(b.schema()->schema_root().get());
+}
+
 // All that is kept of the footers: a few bytes for each row group.
 struct Table {
   ColumnNames names;
@@ -58,17 +75,21 @@ struct Table {
   size_t footer_bytes = 0;
   size_t leaves = 0;
 
-  void add_file(const DataFile& file, uint32_t index) {
-    const auto footer = read_footer(file);
-    std::vector<ParquetField> fields = fields_of(*footer, file);
+  Footer sample;  // Without row groups, of the layout that was last used.
+  uint32_t layout_index = 0;
+
+  void add_file(const DataFile& file, uint32_t index, const Footer& footer) {
     // Writers that have no rows to go by may guess the types, or know no columns at all.
     const bool empty = !has_rows(*footer);
     if (empty && !layouts.empty()) return;
     if (!empty && pieces.empty()) *this = {};
-    const uint32_t layout_index = layout_for(std::move(fields), file);
+    if (!sample || !have_same_fields(*sample, *footer)) {
+      layout_index = layout_for(fields_of(*footer, file), file);
+      sample = footer->Subset({});
+    }
     const Layout& layout = layouts[layout_index];
     leaves = std::max<size_t>(leaves, footer->num_columns());
-    const size_t chunks = static_cast<size_t>(footer->num_row_groups()) * footer->num_columns();
+    const size_t chunks = (footer->num_row_groups() + kKeptCuts) * footer->num_columns();
     footer_bytes = std::max(footer_bytes,
                             2 * static_cast<size_t>(footer->size()) + chunks * kChunkMetadataBytes);
     uint64_t first_row = 0;
@@ -76,7 +97,8 @@ struct Table {
       const auto group = footer->RowGroup(i);
       if (group->num_rows() <= 0) continue;
       for (size_t f = 0; f < layout.fields.size(); ++f) {
-        costs[layout.columns[f]].cover(cost_of(*group, layout.fields[f]));
+        costs[layout.columns[f]].cover(
+            cost_of(*group, layout.fields[f], parquet_buffer_bytes(file)));
       }
       const auto rows = static_cast<uint64_t>(group->num_rows());
       pieces.push_back({pieces.empty() ? 0 : pieces.back().first_row + pieces.back().rows, rows});
@@ -128,7 +150,7 @@ struct Table {
   }
 };
 
-class ParquetSource final : public Source {
+class ParquetSource final : public FormatSource {
  public:
   explicit ParquetSource(std::shared_ptr<const FileSet> set) : set_(std::move(set)) {}
 
@@ -142,10 +164,21 @@ class ParquetSource final : public Source {
   bool is_columnar() const override { return true; }
   size_t shared_bytes() const override { return table().footer_bytes; }
 
+  bool may_hold_nulls(size_t i) const override { return table().costs.at(i).may_hold_nulls; }
+  void describe(Json& out) const override { out["format"] = "parquet"; }
+  const ColumnNames& column_names() const override { return table().names; }
+
+  const DataFile& file_of(size_t piece) const override {
+    return set_->files[table().places.at(piece).file];
+  }
+  bool holds(size_t piece, size_t column) const override {
+    return std::ranges::count(table().layouts[table().places.at(piece).layout].columns, column) > 0;
+  }
+
   size_t least_memory() override {
     std::vector<size_t> bytes;
     for (size_t i = 0; i < load(nullptr).schema.size(); ++i) {
-      if (schema()[i].type == ColumnType::kUnsupported) continue;
+      if (is_nested(schema()[i].type)) continue;
       bytes.push_back(column_bytes({i, Reading::kText}));
     }
     std::ranges::sort(bytes, std::greater());
@@ -156,8 +189,7 @@ class ParquetSource final : public Source {
   }
 
   std::string locate(uint64_t row) const override {
-    const size_t piece =
-        std::ranges::upper_bound(pieces(), row, {}, &Piece::first_row) - pieces().begin() - 1;
+    const size_t piece = piece_of(row);
     const GroupPlace& place = table().places.at(piece);
     return fmt::format("{}, row {}", quote(set_->files[place.file].path),
                        place.first_row + (row - pieces()[piece].first_row) + 1);
@@ -169,17 +201,9 @@ class ParquetSource final : public Source {
     return bytes;
   }
 
-  std::unique_ptr<BatchReader> read(size_t piece,
-                                    std::span<const ColumnRequest> columns) const override {
-    const size_t bytes = reader_bytes(columns) - reader_bytes({});
-    return read_using(piece, columns, RecyclingPool::make(bytes / 4 * 3));
-  }
-
   std::unique_ptr<BatchReader> read_using(
       size_t piece, std::span<const ColumnRequest> columns,
       const std::shared_ptr<RecyclingPool>& pool) const override {
-    check_readable(*this, columns);
-    table().names.check_in_every_file(columns);
     const GroupPlace& place = table().places.at(piece);
     const Layout& layout = table().layouts[place.layout];
     RowGroup group{.file = &set_->files[place.file], .footer = footer_of(place)};
@@ -192,6 +216,7 @@ class ParquetSource final : public Source {
   void drop_caches() const override {
     const std::scoped_lock lock(footer_mutex_);
     footer_.reset();
+    cuts_ = {};
   }
 
  private:
@@ -204,14 +229,15 @@ class ParquetSource final : public Source {
     const std::scoped_lock lock(load_mutex_);
     if (loaded_) return table_;
     Table table;
-    for (uint32_t i = 0; i < set_->files.size(); ++i) {
+    look_at_files<Footer>(*set_, read_footer, [&](size_t i, const Footer& footer) {
       if (context != nullptr) context->check_stop();
       try {
-        table.add_file(set_->files[i], i);
+        table.add_file(set_->files[i], i, footer);
       } catch (...) {
         rethrow_for_parquet(set_->files[i]);
       }
-    }
+    });
+    table.sample.reset();
     for (size_t i = 0; i < table.types.size(); ++i) {
       table.schema.push_back({table.names.all()[i], column_type_of(*table.types[i])});
     }
@@ -230,13 +256,18 @@ class ParquetSource final : public Source {
   // Pieces are read in order, so one whole footer at a time is enough for all threads.
   std::shared_ptr<parquet::FileMetaData> footer_of(const GroupPlace& place) const {
     const std::scoped_lock lock(footer_mutex_);
+    for (const auto& [owner, cut] : cuts_) {
+      if (owner == &place) return cut;
+    }
     if (!footer_ || footer_file_ != place.file) {
       footer_.reset();
       footer_ = read_footer(set_->files[place.file]);
       footer_file_ = place.file;
     }
     try {
-      return footer_->Subset({place.group});
+      auto& oldest = cuts_[next_cut_++ % cuts_.size()];
+      oldest = {&place, footer_->Subset({place.group})};
+      return oldest.second;
     } catch (...) {
       rethrow_for_parquet(set_->files[place.file]);
     }
@@ -250,11 +281,14 @@ class ParquetSource final : public Source {
   mutable std::mutex footer_mutex_;
   mutable std::shared_ptr<parquet::FileMetaData> footer_;
   mutable uint32_t footer_file_ = 0;
+  // The footers of the latest pieces, since each has a reader for every few columns.
+  mutable std::array<std::pair<const GroupPlace*, Footer>, kKeptCuts> cuts_;
+  mutable size_t next_cut_ = 0;
 };
 
 }  // namespace
 
-std::shared_ptr<Source> make_parquet_source(std::shared_ptr<const FileSet> files) {
+std::shared_ptr<FormatSource> make_parquet_source(std::shared_ptr<const FileSet> files) {
   return std::make_shared<ParquetSource>(std::move(files));
 }
 

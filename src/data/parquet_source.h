@@ -5,6 +5,6 @@
 
 namespace headrace {
 
-std::shared_ptr<Source> make_parquet_source(std::shared_ptr<const FileSet> files);
+std::shared_ptr<FormatSource> make_parquet_source(std::shared_ptr<const FileSet> files);
 
 }  // namespace headrace

@@ -1,37 +1,17 @@
 #include "data/source.h"
 
-#include <arrow/type_fwd.h>
-
 #include <algorithm>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/recycling_pool.h"
 
 namespace headrace {
 
-std::unique_ptr<BatchReader> Source::read_using(size_t piece,
-                                                std::span<const ColumnRequest> columns,
-                                                const std::shared_ptr<RecyclingPool>&) const {
-  return read(piece, columns);
-}
-
-std::shared_ptr<arrow::DataType> Source::native_type(size_t index) const {
-  switch (schema().at(index).type) {
-    case ColumnType::kBoolean:
-      return arrow::boolean();
-    case ColumnType::kInteger:
-      return arrow::int64();
-    case ColumnType::kFloat:
-      return arrow::float64();
-    case ColumnType::kText:
-      return arrow::utf8();
-    case ColumnType::kDate:
-      return arrow::date32();
-    case ColumnType::kTimestamp:
-      return arrow::timestamp(arrow::TimeUnit::MICRO);
-    default:
-      return arrow::null();
-  }
+std::unique_ptr<BatchReader> Source::read(size_t piece,
+                                          std::span<const ColumnRequest> columns) const {
+  const size_t bytes = reader_bytes(columns) - reader_bytes({});
+  return read_using(piece, columns, RecyclingPool::make(bytes / 4 * 3));
 }
 
 std::vector<std::string> Source::warnings(std::span<const ColumnRequest> columns) const {
@@ -52,12 +32,42 @@ uint64_t Source::num_rows() const {
   return pieces().empty() ? 0 : pieces().back().first_row + pieces().back().rows;
 }
 
+size_t Source::piece_of(uint64_t row) const {
+  HEADRACE_CHECK(row < num_rows());
+  return std::ranges::upper_bound(pieces(), row, {}, &Piece::first_row) - pieces().begin() - 1;
+}
+
+std::vector<size_t> Source::find_columns(std::span<const std::string> patterns,
+                                         std::string_view option) {
+  const std::vector<std::string>& all = names();
+  std::vector<size_t> found;
+  std::vector<bool> taken(all.size());
+  for (const std::string& pattern : patterns) {
+    const size_t exact = std::ranges::find(all, pattern) - all.begin();
+    bool matched = false;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (exact < all.size() ? i != exact : !matches(pattern, all[i])) continue;
+      matched = true;
+      if (!taken[i]) found.push_back(i);
+      taken[i] = true;
+    }
+    if (matched) continue;
+    const std::string hint = suggest(pattern, all);
+    fail<DataError>("{} names {}, but no column of {} matches it.{}", option, quote(pattern),
+                    description(),
+                    hint.empty() ? " The columns are " + quote_list(all) + "." : hint);
+  }
+  return found;
+}
+
 size_t Source::index_of(std::string_view name, std::string_view role) {
   const std::vector<std::string>& all = names();
   const auto found = std::ranges::find(all, name);
   if (found != all.end()) return found - all.begin();
   std::string hint = suggest(name, all);
   if (hint.empty()) hint = fmt::format(" It has {}.", all.empty() ? "no columns" : quote_list(all));
+  if (all.size() == 1)
+    hint += fmt::format(" If that is several, set {}.", option_and_flag("separator"));
   fail<DataError>("There is no {} column {} in {}.{}", role, quote(name), description(), hint);
 }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/json.h"
 #include "data/batch.h"
 #include "headrace/dataset.h"
 
@@ -26,6 +27,9 @@ struct Piece {
   uint64_t first_row = 0;
   uint64_t rows = 0;
 };
+
+/// Whether a value of that type is more than one number or text. Those are read only as kNative.
+constexpr bool is_nested(ColumnType type) { return type >= ColumnType::kList; }
 
 /// How many columns `Source::least_memory` allows for at once: a label, weights and a split.
 constexpr size_t kLeastOpenColumns = 3;
@@ -57,6 +61,8 @@ class Source {
   /// Whether rows come from the file at `path`, however that is spelled.
   virtual bool reads_file(const std::string& /*path*/) const { return false; }
 
+  /// Whether `prepare` has yet to make a pass over the rows.
+  virtual bool needs_scan() const { return false; }
   /// Finds the types and the pieces, once. For CSV that is a pass over the files.
   virtual void prepare(Context& context) = 0;
 
@@ -72,27 +78,37 @@ class Source {
   virtual bool is_columnar() const = 0;
   /// The most memory that a reader of these columns holds, its last batch included.
   virtual size_t reader_bytes(std::span<const ColumnRequest> columns) const = 0;
-  /// A column may be requested more than once. The caller reserves `reader_bytes`.
-  virtual std::unique_ptr<BatchReader> read(size_t piece,
-                                            std::span<const ColumnRequest> columns) const = 0;
-  /// Like `read`, with buffers from `pool`, so that one reader after another can reuse them.
-  virtual std::unique_ptr<BatchReader> read_using(size_t piece,
-                                                  std::span<const ColumnRequest> columns,
-                                                  const std::shared_ptr<RecyclingPool>& pool) const;
+  /// A column may be requested more than once. The caller reserves `reader_bytes`. Buffers come
+  /// from `pool`, so that one reader after another can reuse them.
+  virtual std::unique_ptr<BatchReader> read_using(
+      size_t piece, std::span<const ColumnRequest> columns,
+      const std::shared_ptr<RecyclingPool>& pool) const = 0;
+  /// With a pool of its own.
+  std::unique_ptr<BatchReader> read(size_t piece, std::span<const ColumnRequest> columns) const;
   /// The part of `reader_bytes` that all readers have in common, such as one file's footer.
   virtual size_t shared_bytes() const { return 0; }
   /// Frees what is kept from one reader to the next.
   virtual void drop_caches() const {}
 
   /// The type of a column that is read as kNative.
-  virtual std::shared_ptr<arrow::DataType> native_type(size_t index) const;
+  virtual std::shared_ptr<arrow::DataType> native_type(size_t index) const = 0;
+  /// False only if no row of the column is null. NaN may not count, nor a null within a list.
+  virtual bool may_hold_nulls(size_t index) const = 0;
+  /// Why the column may not be read as it was meant, if there is a doubt.
+  virtual std::string remark(size_t /*index*/) const { return ""; }
+  /// Adds what it has found out about its files.
+  virtual void describe(Json& /*out*/) const {}
   /// What a user should know before training on these columns, one sentence or two each.
   virtual std::vector<std::string> warnings(std::span<const ColumnRequest> columns) const;
 
   uint64_t num_rows() const;
+  size_t piece_of(uint64_t row) const;
 
   /// Throws a DataError that suggests the nearest name. `role` is "label", "feature" or the like.
   size_t index_of(std::string_view name, std::string_view role);
+  /// The columns that these names or patterns match, each once and in that order. A column's exact
+  /// name is never a pattern. Throws a DataError that names `option` if one matches none.
+  std::vector<size_t> find_columns(std::span<const std::string> patterns, std::string_view option);
 };
 
 }  // namespace headrace

@@ -7,6 +7,11 @@
 #include <algorithm>
 #include <array>
 
+#include "core/error.h"
+#include "core/text.h"
+#include "data/read_options.h"
+#include "data/source.h"
+
 namespace headrace {
 namespace {
 
@@ -29,6 +34,32 @@ TypePointer encoded_type(const arrow::DataType& type) {
     default:
       return nullptr;
   }
+}
+
+// The type of the items of a list of numbers or text, and null for any other type.
+TypePointer item_type(const arrow::DataType& type) {
+  if (!arrow::is_list(type.id())) return nullptr;
+  const TypePointer& item = type.field(0)->type();
+  return is_nested(column_type_of(*item)) ? nullptr : item;
+}
+
+// Spark's VectorUDT, in which a `type` of 0 marks a sparse row.
+bool is_spark_vector(const arrow::DataType& type) {
+  if (type.id() != Type::STRUCT || type.num_fields() != 4) return false;
+  const auto has = [&](int i, std::string_view name, Type::type id, bool as_items) {
+    const TypePointer& whole = type.field(i)->type();
+    const TypePointer own = as_items ? item_type(*whole) : whole;
+    return type.field(i)->name() == name && own && own->id() == id;
+  };
+  return has(0, "type", Type::INT8, false) && has(1, "size", Type::INT32, false) &&
+         has(2, "indices", Type::INT32, true) && has(3, "values", Type::DOUBLE, true);
+}
+
+bool is_deeper(const arrow::DataType& type, int levels) {
+  return levels < 0 ||
+         std::ranges::any_of(
+             type.fields(),
+             [&](const auto& field) { return is_deeper(*field->type(), levels - 1); });
 }
 
 TypePointer wider_integer(const TypePointer& a, const TypePointer& b) {
@@ -69,8 +100,8 @@ TypePointer wider_timestamp(const arrow::DataType& a, const arrow::DataType& b) 
 }  // namespace
 
 std::string_view to_string(ColumnType type) {
-  constexpr std::array kNames = {"boolean", "integer",   "float", "text",
-                                 "date",    "timestamp", "null",  "unsupported"};
+  constexpr std::array kNames = {"boolean",   "integer", "float", "text",   "date",
+                                 "timestamp", "null",    "list",  "vector", "unsupported"};
   return kNames.at(static_cast<size_t>(type));
 }
 
@@ -87,12 +118,52 @@ ColumnType column_type_of(const arrow::DataType& type) {
     return ColumnType::kInteger;
   }
   if (is_number(id) || arrow::is_time(id) || id == Type::DURATION) return ColumnType::kFloat;
-  return ColumnType::kUnsupported;
+  if (item_type(type)) return ColumnType::kList;
+  return is_spark_vector(type) ? ColumnType::kVector : ColumnType::kUnsupported;
+}
+
+TypePointer usual_type(ColumnType type) {
+  switch (type) {
+    case ColumnType::kBoolean:
+      return arrow::boolean();
+    case ColumnType::kInteger:
+      return arrow::int64();
+    case ColumnType::kFloat:
+      return arrow::float64();
+    case ColumnType::kText:
+      return arrow::utf8();
+    case ColumnType::kDate:
+      return arrow::date32();
+    case ColumnType::kTimestamp:
+      return arrow::timestamp(arrow::TimeUnit::MICRO);
+    default:
+      return arrow::null();
+  }
+}
+
+void check_nesting(const arrow::DataType& type, const std::string& column,
+                   const std::string& place) {
+  if (!is_deeper(type, kMostNesting)) return;
+  fail<DataError>(
+      "Column {} of {} is nested more than {} levels deep, which is the limit. Remove it.",
+      quote(column), place, kMostNesting);
 }
 
 TypePointer plain_type(const TypePointer& type) {
   if (const TypePointer inner = encoded_type(*type)) return plain_type(inner);
   const Type::type id = type->id();
+  if (const TypePointer item = item_type(*type)) {
+    const auto field = type->field(0)->WithType(plain_type(item))->WithNullable(true);
+    if (id != Type::FIXED_SIZE_LIST) return arrow::list(field);
+    return arrow::fixed_size_list(field,
+                                  static_cast<const arrow::FixedSizeListType&>(*type).list_size());
+  }
+  if (is_spark_vector(*type)) {
+    return arrow::struct_({{"type", arrow::int8()},
+                           {"size", arrow::int32()},
+                           {"indices", arrow::list(arrow::int32())},
+                           {"values", arrow::list(arrow::float64())}});
+  }
   if (!is_text(id) || id == Type::FIXED_SIZE_BINARY) return type;
   return arrow::is_string(id) || id == Type::STRING_VIEW ? arrow::utf8() : arrow::binary();
 }
@@ -117,6 +188,9 @@ TypePointer wider_type(const TypePointer& a, const TypePointer& b) {
   if (both([](Type::type id) { return id == Type::DURATION; })) {
     return arrow::duration(std::max(static_cast<const arrow::DurationType&>(*a).unit(),
                                     static_cast<const arrow::DurationType&>(*b).unit()));
+  }
+  if (item_type(*a) && item_type(*b)) {
+    if (const TypePointer item = wider_type(item_type(*a), item_type(*b))) return arrow::list(item);
   }
   // Lists and structs that differ need not stop the other columns from being used.
   return both([](Type::type id) { return arrow::is_nested(id); }) ? a : nullptr;

@@ -107,12 +107,16 @@ std::string_view trim(std::string_view text) {
   return text;
 }
 
-bool is_null_word(std::string_view text) {
+std::span<const std::string_view> null_words() {
   static constexpr std::array kWords = {"NA"sv,   "NaN"sv,  "nan"sv,  "NAN"sv, "-nan"sv, "-NaN"sv,
                                         "null"sv, "NULL"sv, "Null"sv, "N/A"sv, "n/a"sv,  "#N/A"sv,
                                         "#NA"sv,  "<NA>"sv, "NaT"sv,  "\\N"sv, "?"sv};
+  return kWords;
+}
+
+bool is_null_word(std::string_view text) {
   return text.empty() || (text.size() <= 4 && !is_digit(text.back()) &&
-                          std::ranges::find(kWords, text) != kWords.end());
+                          std::ranges::find(null_words(), text) != null_words().end());
 }
 
 std::optional<bool> parse_boolean(std::string_view text) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 namespace headrace {
@@ -34,6 +35,7 @@ std::string_view trim(std::string_view text);
 
 /// Empty, NA, NaN, null, N/A, ? and the like.
 bool is_null_word(std::string_view text);
+std::span<const std::string_view> null_words();
 /// true, True or TRUE, and likewise false.
 std::optional<bool> parse_boolean(std::string_view text);
 /// Decimal notation, with or without an exponent, and inf. Not what overflows, such as 68e01234.

@@ -121,8 +121,8 @@ class Writer final : public TableWriter {
     }
     schema_ = arrow::schema(std::move(fields));
     std::string place = path;
-    if (!path.empty()) file_system_for(place);  // Refuses a scheme that is not served.
-    output_ = Output::open(context.files(), place);
+    FileSystem& files = path.empty() ? context.files() : context.files_for(place);
+    output_ = Output::open(files, place);
     encoder_ = path.ends_with(".parquet") ? make_parquet_encoder(schema_, *output_)
                                           : make_csv_encoder(*schema_, *output_);
   }

@@ -74,7 +74,7 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                         fixed_options({}));
 
   CachePlace cache{resources.cache, !resources.cache.empty()};
-  if (cache.shared) file_system_for(cache.folder);
+  if (cache.shared) make_local_path("cache", cache.folder);
   if (!cache.shared) cache.folder = checkpoint.cache_folder();
   TrainingData binned = load_training_data(
       context, data.source(), validation_data != nullptr ? &validation_data->source() : nullptr,

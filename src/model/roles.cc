@@ -8,27 +8,10 @@
 namespace headrace {
 namespace {
 
-// For each column, whether a name or pattern picks it. A column's exact name is never a pattern.
 std::vector<bool> pick(Source& source, std::span<const std::string> patterns,
                        std::string_view option) {
-  const auto& names = source.names();
-  std::vector<bool> picked(names.size());
-  for (const std::string& pattern : patterns) {
-    if (const auto exact = std::ranges::find(names, pattern); exact != names.end()) {
-      picked[exact - names.begin()] = true;
-      continue;
-    }
-    bool found = false;
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (matches(pattern, names[i])) picked[i] = found = true;
-    }
-    if (!found) {
-      const std::string hint = suggest(pattern, names);
-      fail<DataError>("{} names {}, but no column of {} matches it.{}", option, quote(pattern),
-                      source.description(),
-                      hint.empty() ? " The columns are " + quote_list(names) + "." : hint);
-    }
-  }
+  std::vector<bool> picked(source.names().size());
+  for (const size_t column : source.find_columns(patterns, option)) picked[column] = true;
   return picked;
 }
 
@@ -86,7 +69,7 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
   std::erase_if(roles.features, [&](size_t i) {
     // What a separator at the end of each line leaves.
     if (schema[i].type == ColumnType::kNull && schema[i].name.starts_with("Unnamed: ")) return true;
-    if (schema[i].type != ColumnType::kUnsupported) return false;
+    if (!is_nested(schema[i].type)) return false;
     if (is_named(options.features, schema[i].name)) {
       fail<DataError>(
           "Column {} of {} holds lists or other nested values, which cannot be a "

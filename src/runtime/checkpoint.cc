@@ -67,22 +67,24 @@ Checkpoint::Checkpoint(Context& context, const TrainResources& resources, std::s
           Json{{"learner", std::move(learner)}, {"release", HEADRACE_VERSION}})),
       defaults_(std::make_unique<Json>(std::move(defaults))) {
   if (folder_.empty()) return;
-  file_system_for(folder_);
+  FileSystem& files = context.files_for(folder_);
+  is_remote_ = files.is_remote();
+  if (is_remote_) uploads_ = context.budget().reserve(kUploadBytes, "send checkpoints");
   for (const auto& [option, folder] :
        {std::pair{"cache", resources.cache}, {"scratch", resources.scratch}}) {
     if (!is_within(folder, folder_)) continue;
     fail<OptionError>("{} is {}, which lies in checkpoint {}. Name a folder beside it.", option,
                       quote(folder), quote(folder_));
   }
-  writer_.emplace(context.files(), context.comm(), folder_, kCheckpointKind);
+  writer_.emplace(files, context.comm(), folder_, kCheckpointKind);
   if (discard_) return;
   bool damaged = false;
   const auto on_damage = [&](const std::string& damage) {
     damaged = true;
     context.progress().warn(damage);
   };
-  found_ = Snapshot::open(context.files(), folder_, kCheckpointKind,
-                          {on_damage, [&] { context.check_stop(); }});
+  found_ =
+      Snapshot::open(files, folder_, kCheckpointKind, {on_damage, [&] { context.check_stop(); }});
   if (damaged) {
     context.progress().warn(found_ ? "Using an earlier checkpoint, which is intact."
                                    : "No checkpoint is intact, so the run starts again.");
@@ -113,7 +115,7 @@ void Checkpoint::check_options(const Json& options) const {
 Checkpoint::~Checkpoint() = default;
 
 std::string Checkpoint::cache_folder() const {
-  return folder_.empty() ? "" : join_path(folder_, kCheckpointKind.guest);
+  return folder_.empty() || is_remote_ ? "" : join_path(folder_, kCheckpointKind.guest);
 }
 
 void Checkpoint::resume(Resumable& job, const StepNames& names, const Json& data) {

@@ -51,7 +51,7 @@ class Checkpoint {
              const Json& known_options, Json defaults);
   ~Checkpoint();
 
-  /// Where the job may keep what it can compute again. Empty without a checkpoint folder.
+  /// Where the job may keep what it can compute again. Empty without a local checkpoint folder.
   std::string cache_folder() const;
 
   /// Restores `job`, and steps it to its end. `data` maps descriptions such as "column 'age'" to
@@ -72,6 +72,8 @@ class Checkpoint {
   std::string folder_;
   std::optional<double> interval_;
   bool discard_;
+  bool is_remote_ = false;
+  Reservation uploads_;
   std::unique_ptr<Json> identity_;
   std::unique_ptr<Json> defaults_;
   std::optional<SnapshotWriter> writer_;

@@ -46,8 +46,15 @@ Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
   cap_simd_from_environment();
   if (scratch_.empty()) return;
   // Refuses a bad folder now, not hours into the job.
-  file_system_for(scratch_);
+  make_local_path("scratch", scratch_);
   scratch_file();
+}
+
+FileSystem& Context::files_for(std::string& uri) {
+  auto files = file_system_for(uri, scratch_);
+  if (!files->is_remote()) return *files_;
+  if (!stores_) stores_ = std::move(files);
+  return *stores_;
 }
 
 std::unique_ptr<BlockStore> Context::make_store(uint64_t size) {

@@ -20,7 +20,7 @@ namespace headrace {
 /// Must outlive everything that is made from it.
 class Context {
  public:
-  /// Throws OptionError for bad resources. `files` holds scratch, caches and checkpoints.
+  /// Throws OptionError for bad resources. `files` stands for the local disk.
   explicit Context(const Resources& resources,
                    std::shared_ptr<FileSystem> files = local_file_system(),
                    std::shared_ptr<Communicator> comm = std::make_shared<SoloCommunicator>());
@@ -30,6 +30,8 @@ class Context {
   Progress& progress() { return progress_; }
   Communicator& comm() { return *comm_; }
   FileSystem& files() { return *files_; }
+  /// `files`, or the stores' if `uri` is on one. Rewrites `uri` as `file_system_for` does.
+  FileSystem& files_for(std::string& uri);
 
   /// Vanishes when it is dropped, or if the process is killed.
   std::shared_ptr<File> scratch_file() { return files_->create_scratch(scratch_); }
@@ -53,6 +55,7 @@ class Context {
 
  private:
   std::shared_ptr<FileSystem> files_;
+  std::shared_ptr<FileSystem> stores_;
   std::shared_ptr<Communicator> comm_;
   std::string scratch_;
   const std::atomic<bool>* stop_;

@@ -105,7 +105,7 @@ void check_kind(const Json& manifest, const SnapshotKind& kind, const std::strin
 
 std::string checksum(const File& file, const std::function<void()>& poll) {
   const uint64_t size = file.size();
-  std::vector<std::byte> buffer(std::min<uint64_t>(size, 256 * kKiB));
+  std::vector<std::byte> buffer(std::min<uint64_t>(size, kMiB));
   Hasher hasher;
   for (uint64_t offset = 0; offset < size; offset += buffer.size()) {
     if (poll) poll();

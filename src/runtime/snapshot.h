@@ -15,6 +15,7 @@
 #include "comm/communicator.h"
 #include "core/bytes.h"
 #include "core/json.h"
+#include "runtime/lease.h"
 #include "storage/file_system.h"
 
 namespace headrace {
@@ -38,7 +39,7 @@ struct SnapshotHooks {
   std::function<void()> poll;
 };
 
-/// One committed generation. Its parts stay readable even if a writer removes them.
+/// One committed generation. On a local disk its parts stay readable if a writer removes them.
 class Snapshot {
  public:
   /// The newest generation whose parts all match their checksums, if there is one. Throws
@@ -71,8 +72,8 @@ class Snapshot {
 /// `commit`. A crash or an error at any point leaves the last commit or the new one, never a mix.
 class SnapshotWriter {
  public:
-  /// Throws SnapshotError if the folder holds anything else or has another writer. `files` and
-  /// `comm` must outlive this.
+  /// Throws SnapshotError if the folder holds anything else or, on a local disk, has another
+  /// writer. On a store it takes over from that one. `files` and `comm` must outlive this.
   SnapshotWriter(FileSystem& files, Communicator& comm, std::string folder, SnapshotKind kind);
   /// Removes what was not committed, and the folder if it made that and left it empty.
   ~SnapshotWriter();
@@ -105,6 +106,7 @@ class SnapshotWriter {
   std::string folder_;
   SnapshotKind kind_;
   std::shared_ptr<void> lock_;
+  std::optional<Lease> lease_;
   bool removes_folder_ = false;
   uint64_t generation_ = 1;  // The one being written.
   uint64_t previous_ = 0;

@@ -56,19 +56,25 @@ void SnapshotWriter::claim() {
     }
   }
   for (const std::string& name : files_.list(folder_)) {
-    if (!SnapshotFile::parse(name) && name != kind_.guest && !is_litter(name)) {
+    const bool own = SnapshotFile::parse(name) || Lease::is_marker(name);
+    if (!own && name != kind_.guest && !is_litter(name)) {
       fail<SnapshotError>("{} holds {}, which is not part of a {}. Name a new or empty folder.",
                           quote(folder_), quote(name), kind_.name);
     }
   }
-  generation_ = generations.empty() ? 1 : generations.front() + 1;
-  remove_generations([&](uint64_t generation) { return generation >= generation_; });
+  if (files_.is_remote()) {
+    generation_ = lease_.emplace(files_, folder_).first_generation();
+  } else {
+    generation_ = generations.empty() ? 1 : generations.front() + 1;
+    remove_generations([&](uint64_t generation) { return generation >= generation_; });
+  }
   lock_ = std::move(lock);
 }
 
 void SnapshotWriter::tidy() noexcept {
   try {
-    if (lock_) remove_generations([&](uint64_t generation) { return generation >= generation_; });
+    if (lock_) remove_generations([&](uint64_t generation) { return generation == generation_; });
+    lease_.reset();
     if (removes_folder_ && files_.list(folder_).empty()) files_.remove(folder_);
   } catch (const std::exception&) {
     return;  // The next writer removes what is left.
@@ -88,6 +94,7 @@ void SnapshotWriter::append(const std::string& part, std::string_view bytes) {
 }
 
 void SnapshotWriter::commit(const Json& meta, const std::function<void()>& poll) {
+  if (lease_) lease_->check();
   Json parts = Json::array();
   for (const auto& [name, file] : parts_) {
     if (kind_.durable) file->sync();
@@ -115,6 +122,7 @@ void SnapshotWriter::write_manifest(const Json& meta,
       {{"kind", kind_.name}, {"version", kind_.version}, {"meta", meta}, {"parts", parts}});
   // The parts' names must be on disk before a manifest can point to them.
   if (kind_.durable) files_.sync_folder(folder_);
+  if (lease_) lease_->check();
   const auto file = files_.create(join_path(folder_, SnapshotFile{generation_}.name()));
   file->write_at(0, std::as_bytes(std::span(text)));
   if (!kind_.durable) return;
@@ -132,6 +140,7 @@ void SnapshotWriter::remove_generations(const std::function<bool(uint64_t)>& cho
 
 void SnapshotWriter::clear() {
   HEADRACE_CHECK(parts_.empty());
+  if (lease_) lease_->check();
   if (lock_) remove_generations([](uint64_t) { return true; });
   comm_.barrier();
 }

@@ -89,7 +89,7 @@ std::shared_ptr<const std::byte> BlockStore::read_bytes(uint64_t offset, size_t 
 }
 
 std::span<std::byte> BlockStore::open_block(uint64_t offset, size_t size,
-                                            std::span<std::byte> buffer) {
+                                            std::span<std::byte> buffer) const {
   if (part_in_memory(offset, size) == size) return {memory_.data() + offset, size};
   HEADRACE_CHECK(size <= buffer.size());
   copy_out(offset, buffer.first(size));

@@ -41,6 +41,12 @@ class BlockStore {
     return std::reinterpret_pointer_cast<const T>(read_bytes(first * sizeof(T), count * sizeof(T)));
   }
 
+  /// Those bytes: in place if they are in memory, and otherwise copied to `buffer`, which must
+  /// have room for them. For small blocks that costs less than `read`, which maps them.
+  std::span<const std::byte> view(uint64_t offset, size_t size, std::span<std::byte> buffer) const {
+    return open_block(offset, size, buffer);
+  }
+
   /// Calls `change(T*)` on those items, in place if they are in memory and otherwise in `buffer`,
   /// which must have room for them.
   template <class T, class Change>
@@ -57,7 +63,7 @@ class BlockStore {
 
  private:
   std::shared_ptr<const std::byte> read_bytes(uint64_t offset, size_t size) const;
-  std::span<std::byte> open_block(uint64_t offset, size_t size, std::span<std::byte> buffer);
+  std::span<std::byte> open_block(uint64_t offset, size_t size, std::span<std::byte> buffer) const;
   void write_bytes(uint64_t offset, std::span<const std::byte> block);
   void copy_out(uint64_t offset, std::span<std::byte> out) const;
   size_t part_in_memory(uint64_t offset, size_t size) const;

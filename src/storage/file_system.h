@@ -34,6 +34,15 @@ class File {
   virtual void sync() = 0;
 };
 
+/// Base of the files that are never written. `map` copies.
+class ReadOnlyFile : public File {
+ public:
+  std::shared_ptr<const std::byte> map(uint64_t offset, size_t size) const override;
+  void write_at(uint64_t offset, std::span<const std::byte> bytes) final;
+  void allocate(uint64_t size) final;
+  void sync() final {}
+};
+
 struct FileInfo {
   enum class Kind : uint8_t { kMissing, kFile, kFolder, kOther };
 
@@ -43,15 +52,26 @@ struct FileInfo {
   uint64_t stamp = 0;
 };
 
+struct FolderEntry {
+  std::string name;
+  FileInfo info;
+};
+
 /// Thread-safe.
 class FileSystem {
  public:
   virtual ~FileSystem() = default;
 
+  /// Whether every operation is a request over a network. Then a new file exists only from its
+  /// `sync` on, and locks hold off nobody.
+  virtual bool is_remote() const { return false; }
+
   /// Follows links.
   virtual FileInfo info(const std::string& path) = 0;
   /// The names in a folder, sorted by bytes. None if it is missing.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
+  /// `list` and `info` together, which a store answers with one request.
+  virtual std::vector<FolderEntry> list_with_info(const std::string& folder);
 
   virtual std::shared_ptr<File> open(const std::string& path) = 0;
   /// For reading and writing. The path must be new.
@@ -72,10 +92,20 @@ class FileSystem {
 };
 
 std::shared_ptr<FileSystem> local_file_system();
+/// S3, GCS and HDFS, with URIs for paths. New files wait in the local folder `scratch`.
+std::shared_ptr<FileSystem> store_file_system(std::string scratch);
+
+/// What a store's client may hold while it sends a large file.
+constexpr size_t kUploadBytes = size_t{32} << 20;
 
 /// The file system that serves `uri`, which is rewritten to the path within it. A leading `~/`
 /// stands for the home folder.
-std::shared_ptr<FileSystem> file_system_for(std::string& uri);
+std::shared_ptr<FileSystem> file_system_for(std::string& uri, std::string scratch = {});
+/// Likewise rewrites `uri`, but throws an OptionError that names `option` unless it is local.
+void make_local_path(std::string_view option, std::string& uri);
+
+/// Whether `uri` is on a store where a file appears whole or not at all, and has no quick rename.
+bool is_object_store(std::string_view uri);
 
 std::string join_path(std::string_view folder, std::string_view name);
 

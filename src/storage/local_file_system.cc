@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -22,6 +23,9 @@ namespace headrace {
 namespace {
 
 constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
+constexpr long kCacheStat = 451;   // Likewise the number of cachestat, from Linux 6.5 on.
+// What one page fault maps of a file that is in the page cache.
+constexpr size_t kFaultBytes = size_t{64} << 10;
 
 [[noreturn]] void fail_to(std::string_view action, const std::string& name, int error = errno) {
   const std::string reason = std::generic_category().message(error);
@@ -37,6 +41,23 @@ auto retry(Call call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
   return result;
+}
+
+bool is_cached(int descriptor, uint64_t offset, uint64_t size) {
+  const std::array<uint64_t, 2> range = {offset, size};
+  std::array<uint64_t, 5> pages{};  // The first counts those in the cache.
+  return syscall(kCacheStat, descriptor, range.data(), pages.data(), 0) == 0 &&
+         pages[0] * sysconf(_SC_PAGESIZE) >= size;
+}
+
+// Faulting pages in now turns what would be a SIGBUS into an error code. Those in the cache cannot
+// fail, and touching a few of them takes half the time that asking for each does.
+bool fault_in(void* base, size_t size, int descriptor, uint64_t offset) {
+  if (!is_cached(descriptor, offset, size)) return madvise(base, size, kPopulateRead) == 0;
+  for (size_t at = 0; at < size; at += kFaultBytes) {
+    [[maybe_unused]] const char byte = static_cast<volatile const char*>(base)[at];
+  }
+  return true;
 }
 
 class LocalFile final : public File {
@@ -81,8 +102,7 @@ class LocalFile final : public File {
                       static_cast<off_t>(offset - lead));
     if (base != MAP_FAILED) {
       const std::shared_ptr<void> owner(base, [=](void* p) { munmap(p, lead + size); });
-      // Faulting the pages in now turns what would be a SIGBUS into an error code.
-      if (madvise(base, lead + size, kPopulateRead) == 0) {
+      if (fault_in(base, lead + size, descriptor_, offset - lead)) {
         return {owner, static_cast<const std::byte*>(base) + lead};
       }
     }

@@ -38,7 +38,8 @@ class RandomCsv {
 
   Dataset open(const std::string& path) {
     FileSet set{.description = "the file",
-                .files = list_files(local_file_system(), write_file(path, text))};
+                .files = list_files(local_file_system(), write_file(path, text)).files,
+                .options = {.encoding = "utf-8", .empty_rows = "keep"}};
     return Dataset(make_csv_source(std::make_shared<FileSet>(std::move(set)),
                                    {.piece = 1 + below(120), .window = 2 + below(150)}));
   }

@@ -157,14 +157,14 @@ TEST_F(Csv, AmbiguousNumbersStopOnlyThoseWhoNeedNumbers) {
         std::pair{"a;b\n1;0,5\n1.234;1\n", "1.234"}}) {
     const Dataset data = open(text);
     EXPECT_THAT(error_of([&] { numbers(data, "a"); }),
-                AllOf(HasSubstr("line 3"), HasSubstr(value), HasSubstr("categorical")));
+                AllOf(HasSubstr("line 3"), HasSubstr(value), HasSubstr("column_types")));
     EXPECT_THAT(texts(data, "a"), ElementsAre("1", value));
   }
 }
 
 TEST_F(Csv, HeadersAreNamedOrRefused) {
   EXPECT_THAT(types(open(", a,caf\xE9\n0,1,2\n")),
-              ElementsAre("Unnamed: 0 integer", "a integer", "caf\\xe9 integer"));
+              ElementsAre("Unnamed: 0 integer", "a integer", "café integer"));
   EXPECT_THAT(refusal("a,b,a\n1,2,3\n"), HasSubstr("two columns named 'a'"));
   for (const char* names : {"0,1,2", "id,2019,2020", "2000,2005,2010", "\"1\",\"7\",\"3\""}) {
     EXPECT_EQ(open(std::string(names) + "\n5,3,1\n4,4,2\n").num_rows(quietly()), 2) << names;
@@ -182,16 +182,14 @@ TEST_F(Csv, FilesWithoutRowsAreEmptyTables) {
 
 TEST_F(Csv, FormsThatWouldBeMisreadAreRefusedByName) {
   const std::vector<std::pair<std::string_view, const char*>> cases = {
-      {"\xFF\xFEx\0\n\0"sv, "UTF-16"},
-      {"x\0,\0y\0"sv, "UTF-16"},
+      {"x,y\0\0\0z"sv, "zero bytes"},
       {"\x1F\x8B\x08", "gzip"},
       {"\x28\xB5\x2F\xFD", "zstd"},
       {"PK\x03\x04", "Excel"},
       {"{\"a\": 1}\n", "JSON"},
-      {"Sales report\n\na,b\n1,2\n3,4\n", "title"},
-      {"Sales report;;\na;b;c\n1;2;3\n", "title"},
-      {"Sales, 2020\na;b;c\n1;2;3\n4;5;6\n", "title"},
-      {"Sales, 2020\na,b,c\n1,2,3\n4,5,6\n", "title"},
+      {"Sales report\n\na,b\nw,x\ny,z\n", "title"},
+      {"Sales report;;\na;b;c\nx;y;z\n", "title"},
+      {"a,b\n1,2,3\n4,5,6\n", "column_names"},
       {"39,Private,0.5\n50,State,0.7\n", "no header"},
       {"red,round\nred,flat\nblue,round\n", "no header"},
       {"a,b\n1,2\n\n3\n", "line 4: found 1 field, but the header has 2"},
@@ -214,7 +212,7 @@ TEST_F(Csv, TextThatMayBeMeantOtherwiseGetsAWarning) {
   EXPECT_THAT(warnings("x\n" + repeat("1\n", 30) + "oops\n"),
               ElementsAre(AllOf(HasSubstr("line 32: column 'x' holds 'oops'"),
                                 HasSubstr("30 of its 31 values are numbers"))));
-  for (const std::string date : {"31/12/2024", "31.12.2024 08:00", "3-Jan-24", "\"Jan 3, 2024\""}) {
+  for (const std::string date : {"31/13/2024", "31.12.2024 8h", "8:05"}) {
     EXPECT_THAT(warnings("x\n" + date), ElementsAre(HasSubstr("looks like a date"))) << date;
   }
   EXPECT_THAT(warnings("x\n$12\n15%\n1 234\n"), ElementsAre(HasSubstr("looks like a number")));

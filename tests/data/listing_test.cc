@@ -42,16 +42,12 @@ TEST_F(Listing, AListIsReadInNameOrderAndMayNotRepeat) {
 }
 
 TEST_F(Listing, TablesWhoseFilesAreNotTheirRowsAreRefused) {
-  make({"hive/year=2020/a", "under/_year=2020/a", "delta/a", "delta/_delta_log/0.json",
-        "ice/data/a", "ice/metadata/v1.metadata.json", "plain/metadata/a", "plain/x=1.csv"});
+  make({"delta/a", "delta/_delta_log/0.json", "ice/data/a", "ice/metadata/v1.metadata.json",
+        "plain/metadata/a", "plain/x=1.csv"});
   const auto error = [&](const char* path) { return error_of([&] { listed(path); }); };
-  EXPECT_THAT(error("hive"), AllOf(HasSubstr("year=2020"), HasSubstr("column 'year'")));
-  EXPECT_THAT(error("hive/*/a"), HasSubstr("partition"));
-  EXPECT_THAT(error("under"), HasSubstr("partition"));
   EXPECT_THAT(error("delta"), HasSubstr("Delta"));
   EXPECT_THAT(error("delta/*"), HasSubstr("Delta"));
   EXPECT_THAT(error("ice"), HasSubstr("Iceberg"));
-  EXPECT_THAT(listed("hive/year=2020"), ElementsAre("hive/year=2020/a"));
   EXPECT_THAT(listed("plain"), ElementsAre("plain/metadata/a", "plain/x=1.csv"));
 }
 

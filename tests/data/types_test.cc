@@ -113,7 +113,7 @@ TEST(Types, CsvColumnsStreamInTheirOwnTypes) {
                  {"d", array_of(arrow::date32(), "[2, null]")},
                  {"t", array_of(arrow::timestamp(TimeUnit::MICRO, "UTC"), "[1000000, null]")},
                  {"s", array_of(arrow::utf8(), R"(["7.0", "True"])")},
-                 {"raw", table->column(7)->chunk(0)->View(arrow::binary()).ValueOrDie()},
+                 {"raw", array_of(arrow::utf8(), R"(["é", null])")},
                  {"n", array_of(arrow::null(), "[null, null]")}})))
       << table->ToString();
 }

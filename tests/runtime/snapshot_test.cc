@@ -223,6 +223,47 @@ TEST(Snapshot, ASecondWriterIsRefusedAndDisturbsNothing) {
   EXPECT_EQ(stored_value(files), 1);
 }
 
+TEST(Snapshot, OnAStoreTheNewerWriterTakesOverAtAnyMoment) {
+  for (const bool amid_commit : {false, true}) {
+    SimulatedFileSystem files;
+    files.remote = true;
+    SoloCommunicator alone;
+    std::optional<SnapshotWriter> older(std::in_place, files, alone, kFolder, kDouble);
+    std::optional<SnapshotWriter> newer;
+    const auto take_over = [&] {
+      if (!newer) commit_value(newer.emplace(files, alone, kFolder, kDouble), 5);
+    };
+    commit_value(*older, 1);
+    older->append("first", "late");
+    if (!amid_commit) take_over();
+    EXPECT_TRUE(refuses<SnapshotError>("taken over", [&] { older->commit(2, take_over); }));
+    EXPECT_TRUE(refuses<SnapshotError>("taken over", [&] { older->commit(2); }));
+    older.reset();
+    EXPECT_EQ(stored_value(files), 5);
+    commit_value(*newer, 6);
+    newer.reset();
+    EXPECT_EQ(stored_value(files), 6);
+    EXPECT_EQ(files.list(kFolder).size(), 8);
+  }
+}
+
+TEST(Snapshot, OnAStoreAFaultAtAnyOperationLeavesTheLastCommitOrTheNext) {
+  for (uint64_t operation = 0;; ++operation) {
+    SimulatedFileSystem files;
+    files.remote = true;
+    store(files, kDouble, 1, 1);
+    int returned = 1;
+    const Outcome outcome = files.run(operation, Fault::kLastingErrors, 0,
+                                      [&] { store(files, kDouble, 2, 3, &returned); });
+    const int found = stored_value(files);
+    ASSERT_TRUE(found == returned || found == returned + 1) << operation;
+    store(files, kDouble, 4, 5);
+    ASSERT_EQ(stored_value(files), 5);
+    ASSERT_EQ(files.list(kFolder).size(), 8) << operation;
+    if (!outcome.met_fault) break;
+  }
+}
+
 TEST(Snapshot, AWriterThatCommitsNothingLeavesNothing) {
   SimulatedFileSystem files;
   SoloCommunicator alone;

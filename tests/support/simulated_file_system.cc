@@ -209,7 +209,7 @@ void SimulatedFileSystem::sync_folder(const std::string& folder) {
 std::shared_ptr<void> SimulatedFileSystem::try_lock(const std::string& folder) {
   const auto lock = begin("lock", folder);
   existing(folder);
-  if (!locked_.insert(folder).second) return nullptr;
+  if (!locked_.insert(folder).second && !remote) return nullptr;
   return {this, [this, folder](void*) {
             const std::scoped_lock unlocking(mutex_);
             locked_.erase(folder);

@@ -41,6 +41,10 @@ class SimulatedFileSystem final : public FileSystem {
   /// Such as "create a/b", for each operation that was tried.
   const std::vector<std::string>& trace() const { return trace_; }
 
+  /// Makes it pass for a store, whose locks hold off nobody.
+  bool remote = false;
+
+  bool is_remote() const override { return remote; }
   FileInfo info(const std::string& path) override;
   std::vector<std::string> list(const std::string& folder) override;
   std::shared_ptr<File> open(const std::string& path) override;

@@ -1,0 +1,107 @@
+#include "headrace/loader.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+
+#include "bindings.h"
+#include "call.h"
+#include "core/options.h"
+
+namespace headrace::python {
+namespace {
+
+nb::dlpack::dtype dtype_of(ElementType type) {
+  static constexpr std::array kTypes = {
+      nb::dtype<bool>(),     nb::dtype<int8_t>(),  nb::dtype<int16_t>(),
+      nb::dtype<int32_t>(),  nb::dtype<int64_t>(), nb::dtype<uint8_t>(),
+      nb::dtype<uint64_t>(), nb::dtype<float>(),   nb::dtype<double>()};
+  return kTypes.at(static_cast<size_t>(type));
+}
+
+nb::dict to_arrays(std::vector<Tensor>& tensors) {
+  nb::dict arrays;
+  for (Tensor& tensor : tensors) {
+    auto* kept = new std::shared_ptr<void>(std::move(tensor.data));
+    const nb::capsule owner(
+        kept, [](void* p) noexcept { delete static_cast<std::shared_ptr<void>*>(p); });
+    const std::array shape = {tensor.rows, tensor.columns};
+    arrays[to_str(tensor.name)] =
+        nb::ndarray<nb::numpy>(kept->get(), tensor.columns == 0 ? 1 : 2, shape.data(), owner,
+                               nullptr, dtype_of(tensor.type))
+            .cast();
+  }
+  return arrays;
+}
+
+// Python's class lets one thread at a time use it.
+class PythonLoader {
+ public:
+  PythonLoader(const Dataset& data, const nb::dict& options, const nb::dict& keywords) {
+    auto resources = options_from_json<LoaderResources>(to_json(keywords));
+    const auto checked = options_from_json<LoaderOptions>(to_json(options));
+    // Any scan happens here, where Ctrl-C can stop it.
+    Resources scanning = static_cast<const Resources&>(resources);
+    supervise(scanning, OnTerminate::kEndAtOnce, [&] { data.num_rows(scanning); });
+    resources.on_message = [mailbox = mailbox_.get()](std::string_view line) {
+      mailbox->post(line);
+    };
+    without_gil([&] { loader_.emplace(data, checked, resources); });
+    mailbox_->show_waiting();
+  }
+
+  Loader& loader() { return *loader_; }
+
+  nb::object next() {
+    for (bool is_ready = loader().wait({}); !is_ready;) {
+      without_gil([&] { is_ready = loader().wait(kSignalLatency); });
+      mailbox_->show_waiting();
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    }
+    mailbox_->show_waiting();
+    std::optional<LoaderBatch> batch = loader().next();
+    if (!batch) return nb::none();
+    return nb::make_tuple(to_arrays(batch->features), to_arrays(batch->labels), batch->global_rows);
+  }
+
+ private:
+  std::unique_ptr<Mailbox> mailbox_ = std::make_unique<Mailbox>();
+  std::optional<Loader> loader_;
+};
+
+nb::str state(PythonLoader& self) {
+  std::string text;
+  without_gil([&] { text = self.loader().state(); });
+  return to_str(text);
+}
+
+void restore(PythonLoader& self, nb::handle state) {
+  const std::string text = to_bytes(state);
+  without_gil([&] { self.loader().restore(text); });
+}
+
+nb::tuple position(PythonLoader& self) {
+  const LoaderPosition position = self.loader().position();
+  return nb::make_tuple(position.epoch, position.rows);
+}
+
+}  // namespace
+
+void bind_loader(nb::module_& module) {
+  nb::class_<PythonLoader>(module, "Loader")
+      .def(nb::init<const Dataset&, const nb::dict&, const nb::dict&>())
+      .def("size", [](PythonLoader& self) { return self.loader().size(); })
+      .def("rank", [](PythonLoader& self) { return self.loader().rank(); })
+      .def("workers", [](PythonLoader& self) { return self.loader().workers(); })
+      .def("start", [](PythonLoader& self, size_t part,
+                       size_t parts) { without_gil([&] { self.loader().start(part, parts); }); })
+      .def("stop", [](PythonLoader& self) { without_gil([&] { self.loader().stop(); }); })
+      .def("seek", [](PythonLoader& self, uint64_t epoch,
+                      uint64_t rows) { without_gil([&] { self.loader().seek({epoch, rows}); }); })
+      .def("next", &PythonLoader::next)
+      .def("position", position)
+      .def("state", state)
+      .def("restore", restore);
+}
+
+}  // namespace headrace::python

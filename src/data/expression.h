@@ -1,0 +1,47 @@
+// Expressions, checked against a table and evaluated a batch at a time.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/source.h"
+#include "headrace/expression.h"
+
+namespace headrace {
+
+struct Expression::Node {
+  std::string operation;
+  Value value;
+  std::vector<Expression> operands;
+  int depth = 1;
+};
+
+/// As Python would write it. Different expressions give different text.
+std::string to_string(const Expression& expression);
+
+/// Throws a DataError if `expression` names a column that `source` lacks.
+void check_columns(const Expression& expression, Source& source);
+
+/// An expression that is true, false or missing for each row. Thread-safe.
+class Condition {
+ public:
+  /// Throws a DataError for operands of the wrong type. `source` must be prepared.
+  Condition(const Expression& expression, Source& source);
+  ~Condition();
+
+  const std::vector<ColumnRequest>& columns() const { return columns_; }
+  /// What `find_rows` holds.
+  size_t memory_bytes() const;
+
+  /// Appends the rows of `batch` for which it is true. Its `columns()` start at `first_column`.
+  void find_rows(const Batch& batch, size_t first_column, std::vector<int32_t>& rows) const;
+
+  struct Term;
+
+ private:
+  std::vector<ColumnRequest> columns_;
+  std::unique_ptr<const Term> root_;
+};
+
+}  // namespace headrace
