@@ -20,20 +20,31 @@ WIDER_TYPES = {
     "scratch": "str | PathLike[str]",
     "cache": "str | PathLike[str]",
     "checkpoint": "str | PathLike[str]",
+    "header": 'bool | Literal["yes", "no"]',
+    "null_values": "str | Iterable[str | float]",
+    "column_types": "Mapping[str, str | type] | Iterable[str]",
+    "dtypes": "Mapping[str, object] | Iterable[str]",
+    "float_dtype": "object",
+    "quotes": 'bool | Literal["yes", "no"]',
+    "decimal": 'Literal["point", "comma", ".", ","]',
+    "masks": "bool | str | Iterable[str]",
+    "fill_values": "Mapping[str, float] | Iterable[str]",
+    "pad": "Mapping[str, int] | Iterable[str]",
+    "stack": "Mapping[str, str | Iterable[str]] | Iterable[str]",
 }
 
 
 def default_of(field: Field) -> str:
     value = field["default"]
-    return f"{value:g}" if type(value) in (int, float) else ""
+    return {int: f"{value}", float: f"{value}".removesuffix(".0")}.get(type(value), "")
 
 
 def python_type(field: Field) -> str:
+    if field["name"] in WIDER_TYPES:
+        return WIDER_TYPES[field["name"]]
     if "choices" in field:
         return "Literal[" + ", ".join(f'"{choice}"' for choice in field["choices"]) + "]"
-    if field["type"] == "list[str]":
-        return "str | Iterable[str]"
-    return WIDER_TYPES.get(field["name"], str(field["type"]))
+    return "str | Iterable[str]" if field["type"] == "list[str]" else str(field["type"])
 
 
 def typed_dict(name: str, base: str, summary: str, fields: list[Field]) -> str:
@@ -47,21 +58,30 @@ def typed_dict(name: str, base: str, summary: str, fields: list[Field]) -> str:
     return "\n".join(lines)
 
 
-def training_only() -> list[Field]:
-    return [field for field in CATALOG["train_resources"] if field not in CATALOG["resources"]]
+def own_resources(table: str) -> list[Field]:
+    return [field for field in CATALOG[table] if field not in CATALOG["resources"]]
 
 
 def keyword_types() -> str:
+    # batch_size is a plain argument in Python.
+    loading = [*CATALOG["loader"][1:], *own_resources("loader_resources")]
     header = (
         f'"""{NOTICE}"""\n\n'
-        "from collections.abc import Iterable\n"
+        "from collections.abc import Iterable, Mapping\n"
         "from os import PathLike\n"
         "from typing import Literal, TypedDict"
     )
     classes = [
         typed_dict("Resources", "TypedDict", "What any call may use.", CATALOG["resources"]),
-        typed_dict("TrainResources", "Resources", "What training may use too.", training_only()),
+        typed_dict(
+            "TrainResources",
+            "Resources",
+            "What training may use too.",
+            own_resources("train_resources"),
+        ),
         typed_dict("EvaluateKeywords", "Resources", "How to evaluate.", CATALOG["evaluate"]),
+        typed_dict("ReadOptions", "TypedDict", "How files are read.", CATALOG["read"]),
+        typed_dict("LoaderOptions", "Resources", "What a loader gives, and to whom.", loading),
     ]
     for learner in CATALOG["learners"]:
         name, summary = f"{learner['class_name']}Options", "Options, which decide the model."
@@ -92,7 +112,8 @@ def reference_page() -> str:
     intro = (
         "One word serves everywhere: `num_trees` in C++, [Python](python.md) and JSON is "
         "`--num-trees` on the [command line](commands.md). Options decide the result, and "
-        "resources decide only the time. An unknown name or a value out of range is an error."
+        "resources decide only the time. An unknown name or a value out of range is an error. "
+        "Where entries are written name:value, Python also takes a dict."
     )
     parts = [f"<!-- {NOTICE} -->\n# Options and resources", textwrap.fill(intro, 100)]
     for learner in CATALOG["learners"]:
@@ -102,9 +123,23 @@ def reference_page() -> str:
         )
         parts.append(section(learner["class_name"], lead, learner["options"]))
     parts += [
+        section(
+            "Reading",
+            "For `hr.Dataset(...)` and every command. See [CSV](csv.md) and [Data](data.md).",
+            CATALOG["read"],
+        ),
+        section(
+            "Loader",
+            "For `hr.Loader(...)`, which also takes the resources. See [Loader](loader.md).",
+            CATALOG["loader"] + own_resources("loader_resources"),
+        ),
         section("Evaluation", "For `evaluate`.", CATALOG["evaluate"]),
         section("Resources", "For every call that reads data.", CATALOG["resources"]),
-        section("Resources of training", "For `train`, beside those above.", training_only()),
+        section(
+            "Resources of training",
+            "For `train`, beside those above.",
+            own_resources("train_resources"),
+        ),
     ]
     return "\n\n".join(parts) + "\n"
 

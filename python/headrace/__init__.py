@@ -9,7 +9,9 @@ Example:
 from . import _native
 from ._dataset import Dataset
 from ._errors import DataError, Error, IoError, OptionError, ResourceError, SnapshotError
+from ._expression import Expression, col
 from ._learners import GradientBoostedTrees, Learner
+from ._loader import Loader
 from ._model import Model
 
 __version__: str = _native.version
@@ -18,11 +20,14 @@ __all__ = [
     "DataError",
     "Dataset",
     "Error",
+    "Expression",
     "GradientBoostedTrees",
     "IoError",
     "Learner",
+    "Loader",
     "Model",
     "OptionError",
     "ResourceError",
     "SnapshotError",
+    "col",
 ]

@@ -89,10 +89,12 @@ def _from_pandas(name: str, series: Any) -> Column:
 
 
 def _from_array(name: str, array: NDArray[Any]) -> Column:
+    if array.ndim == 2:
+        return _from_array(name, array.reshape(-1)).in_rows(*array.shape)
     if array.ndim != 1:
         raise DataError(
-            f"Column {name!r} has shape {array.shape}, but must have one dimension. "
-            "Give each of its columns a name of its own."
+            f"Column {name!r} has shape {array.shape}, but must have one dimension, or two for "
+            "a list in each row. Reshape it."
         )
     missing = None
     if hasattr(array, "mask"):
@@ -161,6 +163,8 @@ def _from_objects(name: str, values: Sequence[Any] | NDArray[Any]) -> Column:
     if all_are(*_TEXT):
         return Column.from_text(name, values)
     missing = np.fromiter((type(v) in absent for v in values), bool, len(values))
+    if all_are(list, tuple, np.ndarray):
+        return _lists(name, values, missing)
     if all_are(*_NUMBERS):
         filled = [0 if gap else v for v, gap in zip(values, missing, strict=True)]
         if all_are(*_BOOLEANS):
@@ -179,6 +183,21 @@ def _from_objects(name: str, values: Sequence[Any] | NDArray[Any]) -> Column:
     if all(issubclass(kind, scalars) or kind.__name__ in _NAMED_BY_TEXT for kind in types):
         return Column.from_text(name, map(_as_text, present))
     return _unsupported(len(values))
+
+
+def _lists(name: str, values: Iterable[Any], missing: NDArray[np.bool_]) -> Column:
+    rows = [() if gap else v for v, gap in zip(values, missing, strict=True)]
+    filled = [row for row in rows if getattr(row, "ndim", 1) != 1 or len(row) > 0]
+    if any(getattr(row, "ndim", 1) != 1 for row in filled):
+        return _unsupported(len(rows))
+    offsets = np.zeros(len(rows) + 1, np.int64)
+    np.cumsum([len(row) for row in rows], out=offsets[1:])
+    dtypes = {getattr(row, "dtype", None) for row in filled}
+    if len(dtypes) == 1 and isinstance(filled[0], np.ndarray):
+        items = _from_array(name, np.concatenate(filled))
+    else:
+        items = _from_objects(name, [item for row in filled for item in row])
+    return items.in_lists(len(rows), np.packbits(~missing, bitorder="little"), offsets)
 
 
 def _in_utc(time: Any) -> Any:

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import json
+import numbers
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from . import _columns, _native
-from ._errors import DataError
-from ._keywords import Path, to_path
+from ._errors import DataError, OptionError
+from ._expression import Expression
+from ._keywords import (
+    READ,
+    RESOURCES,
+    Path,
+    convert,
+    drop_without_effect,
+    to_count,
+    to_names,
+    to_path,
+)
+from ._options import ReadOptions, Resources
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class _ArrowStream(Protocol):
@@ -29,6 +45,14 @@ class _Frame(Protocol):
 Data: TypeAlias = Path | Sequence[Path] | _ArrowStream | _ArrowBatch | _Frame
 
 _PATH_TYPES = (str, bytes, os.PathLike)
+_MERLINS_TUNING = (
+    "engine",
+    "cpu",
+    "npartitions",
+    "part_size",
+    "part_mem_fraction",
+    "row_groups_per_part",
+)
 
 
 class Dataset:
@@ -37,10 +61,11 @@ class Dataset:
     Wherever a ``Dataset`` goes, so does anything that its constructor takes.
 
     Args:
-        data: A Parquet or CSV file, a folder or a glob, or a list of them; a pandas, Polars or
-            Arrow table; or a dict of arrays or lists. Files are listed now and read later, in name
-            order. Plain numeric and Arrow columns are not copied, so leave them unchanged while
-            the dataset is in use.
+        data: A Parquet or CSV file, a folder or a glob, local or by URI, or a list of them; a
+            pandas, Polars or Arrow table; or a dict of arrays or lists. Files are listed now and
+            read later, in name order. Plain numeric and Arrow columns are not copied, so leave
+            them unchanged while the dataset is in use.
+        **options: How to read files, where the guess that ``describe`` shows is not wanted.
 
     Raises:
         IoError: If a path names no file.
@@ -49,26 +74,99 @@ class Dataset:
 
     __module__ = "headrace"
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Data, **options: Unpack[ReadOptions]) -> None:
         self._native: _native.Dataset
-        self._origin: str
-        if isinstance(data, Dataset):
-            self._native, self._origin = data._native, data._origin
-        elif (paths := _paths_in(data)) is not None:
-            self._native = _native.Dataset.open_paths(paths)
-            self._origin = repr(paths[0] if len(paths) == 1 else paths)
+        self._text: str
+        # How to make it again in another process.
+        self._recipe: tuple[Any, ...]
+        given = dict(options)
+        drop_without_effect(given, _MERLINS_TUNING)
+        stated = {
+            name: value
+            for name, value in convert(given, READ).items()
+            if value is not None or name not in READ
+        }
+        if (paths := _paths_in(data)) is not None:
+            self._native = _native.Dataset.open_paths(paths, stated)
+            shown = "".join(f", {name}={value!r}" for name, value in stated.items())
+            self._text = f"Dataset({paths[0] if len(paths) == 1 else paths!r}{shown})"
+            self._recipe = (_reopen, (paths, stated))
+        elif stated:
+            raise OptionError(
+                f"{min(stated)} is for reading files, but the data is a {type(data).__name__}."
+            )
+        elif isinstance(data, Dataset):
+            self._native, self._text, self._recipe = data._native, data._text, data._recipe
         else:
             self._native = _native.Dataset.open_stream(_to_stream(data))
-            self._origin = f"<{type(data).__name__}>"
+            self._text = f"Dataset(<{type(data).__name__}>)"
+            self._recipe = (Dataset, (data,))
+
+    __init__.__doc__ = ReadOptions.__doc__
 
     def __len__(self) -> int:
-        """Count the rows. Parquet answers from its footers; CSV is scanned once."""
+        """Count the rows. Parquet answers from its footers; CSV and a filter take one pass."""
         return self._native.num_rows()
 
     @property
     def schema(self) -> dict[str, str]:
-        """Each column's type: boolean, integer, float, text, date, timestamp, null, unsupported."""
+        """Each column's type.
+
+        That is boolean, integer, float, text, date, timestamp, null, list, vector or unsupported.
+        """
         return self._native.schema()
+
+    def describe(self, **resources: Unpack[Resources]) -> dict[str, Any]:
+        """Return what ``headrace inspect --json`` prints: rows, columns and how files are read."""
+        described: dict[str, Any] = json.loads(self._native.describe(convert(resources, RESOURCES)))
+        return described
+
+    def select(self, *columns: str | Iterable[str]) -> Dataset:
+        """Return a view of these columns, by names or patterns with ``*`` and ``?``."""
+        names = [name for each in columns for name in to_names("columns", each)]
+        return self._view(self._native.select(names), "select", names)
+
+    def filter(self, condition: Expression) -> Dataset:
+        """Return a view of the rows where ``condition`` is true, such as ``col("age") >= 18``."""
+        if not isinstance(condition, Expression):
+            raise OptionError(
+                f"The condition is of type {type(condition).__name__}, but must be made with "
+                'hr.col, as in hr.col("age") >= 18.'
+            )
+        return self._view(self._native.filter(condition._native), "filter", condition)
+
+    def head(self, rows: int = 5) -> Dataset:
+        """Return a view of the first rows."""
+        return self._view(self._native.head(to_count("rows", rows)), "head", rows)
+
+    def sample(self, fraction: float, seed: int = 0) -> Dataset:
+        """Return a view of that share of the rows, chosen at random and in their own order."""
+        part = self._native.sample(_fractions([fraction])[0], to_count("seed", seed))
+        return self._view(part, "sample", fraction, seed)
+
+    def split(self, fractions: float | Iterable[float], seed: int = 0) -> tuple[Dataset, ...]:
+        """Divide the rows at random: a view for each fraction, and one for the rest if any is left.
+
+        Example:
+            >>> train, test = data.split(0.8)
+        """
+        shares = _fractions(fractions if isinstance(fractions, Iterable) else [fractions])
+        parts = self._native.split(shares, to_count("seed", seed))
+        views = tuple(self._view(part, "split", shares, seed) for part in parts)
+        for index, view in enumerate(views):
+            view._text += f"[{index}]"
+            view._recipe = (_part, (self, shares, seed, index))
+        return views
+
+    def _view(self, native: _native.Dataset, method: str, *arguments: object) -> Dataset:
+        view = Dataset(self)
+        view._native = native
+        view._text += f".{method}({', '.join(map(repr, arguments))})"
+        view._recipe = (getattr(Dataset, method), (self, *arguments))
+        return view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Stream all rows, in order and in their own types, to any Arrow consumer."""
@@ -78,7 +176,24 @@ class Dataset:
         return _native.schema_of_stream(self._native.to_stream())
 
     def __repr__(self) -> str:
-        return f"Dataset({self._origin})"
+        return self._text
+
+
+def _reopen(paths: list[str], options: Any) -> Dataset:
+    return Dataset(paths, **options)
+
+
+def _part(data: Dataset, shares: list[float], seed: int, index: int) -> Dataset:
+    return data.split(shares, seed)[index]
+
+
+def _fractions(values: Iterable[object]) -> list[float]:
+    fractions = []
+    for value in values:
+        if not isinstance(value, numbers.Real):
+            raise OptionError(f"A fraction is {value!r}, but must be a number from 0 to 1.")
+        fractions.append(float(value))
+    return fractions
 
 
 def _paths_in(data: object) -> list[str] | None:

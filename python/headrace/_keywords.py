@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -26,6 +27,25 @@ LEARNERS = {learner["name"]: _by_name(learner["options"]) for learner in CATALOG
 RESOURCES = _by_name(CATALOG["resources"])
 TRAIN_RESOURCES = _by_name(CATALOG["train_resources"])
 EVALUATE = _by_name(CATALOG["evaluate"])
+READ = _by_name(CATALOG["read"])
+LOADER = _by_name(CATALOG["loader"])
+LOADER_RESOURCES = _by_name(CATALOG["loader_resources"])
+
+# The engine takes these as lists of "name:value", and Python also as dicts.
+PAIRED = ("column_types", "dtypes", "fill_values", "pad", "stack")
+_SPELLINGS: dict[tuple[str, bool | str], object] = {
+    **{
+        (name, yes): "yes" if yes else "no"
+        for name in ("header", "quotes")
+        for yes in (True, False)
+    },
+    ("decimal", "."): "point",
+    ("decimal", ","): "comma",
+    ("masks", True): ["*"],
+    ("masks", False): [],
+}
+_warned: set[str] = set()
+_COLUMN_TYPES: dict[object, str] = {bool: "boolean", int: "integer", float: "float", str: "text"}
 
 
 def convert(keywords: Mapping[str, object], table: Table) -> dict[str, object]:
@@ -35,6 +55,14 @@ def convert(keywords: Mapping[str, object], table: Table) -> dict[str, object]:
         name: _convert(name, value, table[name]["type"]) if name in table else None
         for name, value in keywords.items()
     }
+
+
+def drop_without_effect(keywords: dict[str, Any], names: Iterable[str]) -> None:
+    """Remove the arguments that only tuned an older tool, and warn once of each."""
+    for name in names:
+        if keywords.pop(name, None) is not None and name not in _warned:
+            _warned.add(name)
+            warnings.warn(f"{name} has no effect in Headrace. Remove it.", stacklevel=3)
 
 
 def to_names(option: str, value: object) -> list[str]:
@@ -48,6 +76,12 @@ def to_names(option: str, value: object) -> list[str]:
     return sorted(names) if isinstance(value, set | frozenset) else names
 
 
+def to_count(name: str, value: object) -> int:
+    if isinstance(value, int | np.integer) and not isinstance(value, bool) and 0 <= value < 2**63:
+        return int(value)
+    raise OptionError(f"{name} is {value!r}, but must be a whole number from 0 up.")
+
+
 def to_path(path: object) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise OptionError(f"A path must be text or a PathLike, but this is {type(path).__name__}.")
@@ -57,11 +91,26 @@ def to_path(path: object) -> str:
     return text
 
 
+def _paired(name: str, value: Any) -> list[str]:
+    if name == "stack":
+        return to_names(name, value)
+    if name == "column_types" and isinstance(value, type):
+        return [_COLUMN_TYPES.get(value, value.__name__)]
+    # NumPy's types print as classes, and PyTorch's as torch.float32.
+    return [np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch.")]
+
+
 def _convert(name: str, value: object, declared: str) -> object:
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, bool | str) and (name, value) in _SPELLINGS:
+        return _SPELLINGS[name, value]
     if value is None or isinstance(value, bool):
         return value
+    if name in PAIRED and isinstance(value, Mapping):
+        return [f"{key}:{each}" for key, item in value.items() for each in _paired(name, item)]
+    if name == "float_dtype":
+        return _paired(name, value)[0]
     if declared == "list[str]":
         return to_names(name, value)
     if isinstance(value, os.PathLike):
