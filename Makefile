@@ -6,7 +6,8 @@ BUILD ?= build/dev
 JOBS ?= $(shell nproc)
 
 BIN := $(abspath $(VENV))/bin
-export PATH := $(BIN):$(PATH)
+SERVERS := build/servers
+export PATH := $(BIN):$(PATH):$(abspath $(SERVERS))/bin
 export HEADRACE_BUILD := $(abspath $(BUILD))
 
 CONFIGURE = $(BIN)/cmake -S . -G Ninja -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_ARGS)
@@ -22,7 +23,7 @@ TYPED := $(wildcard python/headrace benchmarks cmake examples scripts)
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: build configure configure-tests demo test test-cpp test-python test-all test-asan \
-  test-tsan test-slow lint lint-cpp lint-python lint-shell format bench wheel help
+  test-tsan test-slow lint lint-cpp lint-python lint-shell format bench wheel help servers
 
 build: configure ## Build the library, the command and the Python module (or only TARGET)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) $(if $(TARGET),--target $(TARGET))
@@ -44,7 +45,7 @@ test-cpp: configure-tests ## Run the C++ tests (GTEST_FILTER picks some)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
 	$(BUILD)/bin/headrace_tests --gtest_brief=1
 
-test-python: build $(VENV)/.group-test ## Run the Python tests (PYTEST_ARGS picks some)
+test-python: build $(VENV)/.group-test servers ## Run the Python tests (PYTEST_ARGS picks some)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 test-all: test test-slow test-asan test-tsan ## Add sanitizers, slow tests and other versions
@@ -80,7 +81,7 @@ format: $(VENV)/.group-lint ## Format all code
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 
-bench: build $(VENV)/.group-bench ## Measure beside LightGBM, XGBoost and YDF (BENCH_ARGS)
+bench: build $(VENV)/.group-bench ## Measure beside other libraries (BENCH_ARGS)
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 wheel: $(VENV)/.created ## Build a wheel in dist/
@@ -88,6 +89,9 @@ wheel: $(VENV)/.created ## Build a wheel in dist/
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
+
+servers:
+	@command -v weed >/dev/null || scripts/install_servers.sh $(SERVERS)
 
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.created:

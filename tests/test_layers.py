@@ -74,3 +74,12 @@ def test_a_wrong_include_is_found(tmp_path, check, path, header):
     (tmp_path / path).parent.mkdir(parents=True)
     (tmp_path / path).write_text(f"#include {header}\n")
     assert len(list(check(tmp_path))) == 1
+
+
+def test_no_two_headers_define_a_type_of_the_same_name():
+    """The linker would silently take one's members for the other's."""
+    headers = [*(ROOT / "src").rglob("*.h"), *(ROOT / "include").rglob("*.h")]
+    definition = re.compile(r"^(?:class|struct|enum class) (\w+) (?:final )?[:{]", re.MULTILINE)
+    names = [name for path in headers for name in definition.findall(path.read_text())]
+    assert len(names) > 100
+    assert {name for name in names if names.count(name) > 1} == set()

@@ -138,4 +138,5 @@ def test_regression_has_no_probabilities(table):
 
 
 def test_the_public_names_are_those_listed():
-    assert sorted(name for name in vars(hr) if not name.startswith("_")) == sorted(hr.__all__)
+    names = {name for name in vars(hr) if not name.startswith("_")}
+    assert names - {"keras", "torch"} == set(hr.__all__)  # Those are there once imported.

@@ -44,6 +44,19 @@ def test_the_python_page_runs_and_names_everything(clicks):
     assert [name for name in hr.__all__ + members if name not in page] == []
 
 
+@pytest.mark.parametrize("page", ["data.md", "loader.md"])
+def test_a_page_of_python_runs(clicks, page):
+    run_script(blocks(page, "python"))
+
+
+def test_links_lead_to_pages_and_headings():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / (name or page)).read_text(), re.M)
+            anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in ["", *anchors], f"{page.name} links to {name}#{anchor}"
+
+
 def test_the_commands_page_runs(clicks):
     environment = os.environ | {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
     result = subprocess.run(["sh", "-ec", blocks("commands.md", "sh")], env=environment, **PIPES)

@@ -131,7 +131,7 @@ def test_names_become_text_and_an_index_is_no_column():
     ("data", "message"),
     [
         ({"a": [1, 2], "b": [1]}, "'b' has 1 rows, but column 'a' has 2"),
-        ({"a": np.ones((2, 2))}, r"'a' has shape \(2, 2\)"),
+        ({"a": np.ones((2, 2, 2))}, r"'a' has shape \(2, 2, 2\)"),
         ({"a": 1.5}, "'a' is of type float"),
         ({"a": np.float64(1)}, "'a' has shape"),
         ({"a": "word"}, "'a' is of type str"),
@@ -152,7 +152,7 @@ def test_what_is_no_table_is_named(data, message):
 @pytest.mark.parametrize("value", [[1, 2], {"k": 1}, 1j], ids=str)
 def test_an_unsupported_column_matters_only_if_it_is_needed(table, model, value):
     rows = table | {"odd": [value] * 4000}
-    assert hr.Dataset(rows).schema["odd"] == "unsupported"
+    assert hr.Dataset(rows).schema["odd"] == ("list" if value == [1, 2] else "unsupported")
     np.testing.assert_array_equal(model.predict(rows), model.predict(table))
     with pytest.raises(hr.DataError, match="'odd'"):
         fit(rows, features=["a", "odd"])
