@@ -15,7 +15,7 @@ from typing import Any
 from benchmarks import tables, tools
 from benchmarks.bench import HEADRACE_COMMAND, Bench
 from benchmarks.launcher import status_mib
-from benchmarks.suites import accuracy, checkpoint, memory, predict, speed
+from benchmarks.suites import accuracy, checkpoint, loader, memory, predict, speed
 
 SUITES = {
     "speed": speed.run,
@@ -23,8 +23,9 @@ SUITES = {
     "memory": memory.run,
     "checkpoint": checkpoint.run,
     "accuracy": accuracy.run,
+    "loader": loader.run,
 }
-HEADRACE_ONLY = ("memory", "checkpoint")
+HEADRACE_ONLY = ("memory", "checkpoint", "loader")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -35,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
         add(flag, type=_names, default=list(names), metavar="A,B", help=f"of {', '.join(names)}")
     add("--scale", type=float, default=1.0, help="multiplies the synthetic tables' rows")
     add("--peer-limit", type=float, default=300.0, metavar="SECONDS", help="default: 300")
-    add("--data", type=Path, default=Path("build/bench"), help="keeps tables and models: 8 GB")
+    add("--data", type=Path, default=Path("build/bench"), help="keeps tables and models: 20 GB")
     add("--json", type=Path, metavar="FILE", help="default: results.json in the data folder")
     args = parser.parse_args()
 

@@ -94,7 +94,7 @@ class Bench:
 
     def headrace(self, title: str, arguments: list[str]) -> Run:
         command = [str(HEADRACE_COMMAND), *arguments, f"--threads={tools.THREADS}"]
-        return self._run(f"headrace {title}", command)
+        return self.run(f"headrace {title}", command)
 
     def score(self, tool: Tool, model: Path, test: Table) -> float | None:
         """Return the AUC or RMSE, as scikit-learn computes it from the tool's predictions."""
@@ -115,10 +115,10 @@ class Bench:
             "regression": table.is_regression,
         }
         command = [sys.executable, "-m", "benchmarks.worker", action, json.dumps(job | extra)]
-        run = self._run(f"{tool.name} {action} {table.name}", command, extra.get("limit", math.inf))
+        run = self.run(f"{tool.name} {action} {table.name}", command, extra.get("limit", math.inf))
         return run, json.loads(run.stdout.splitlines()[-1]) if run.finished else {}
 
-    def _run(self, title: str, command: list[str], limit: float = math.inf) -> Run:
+    def run(self, title: str, command: list[str], limit: float = math.inf) -> Run:
         print(f"{title}: ", end="", file=sys.stderr, flush=True)
         run = measure(command, limit)
         print(run.note or f"{run.seconds:.1f} s", file=sys.stderr)
