@@ -23,6 +23,11 @@ void Reservation::shrink_to(size_t bytes) {
   if (bytes < bytes_) budget_->used_ -= std::exchange(bytes_, bytes) - bytes;
 }
 
+void Reservation::merge(Reservation other) {
+  if (other.budget_ != nullptr) budget_ = other.budget_;
+  bytes_ += std::exchange(other.bytes_, 0);
+}
+
 size_t Budget::available() const { return limit_ - std::min(limit_, used_.load()); }
 
 void Budget::require(size_t bytes, std::string_view purpose) const {
@@ -43,17 +48,24 @@ void Budget::refuse(size_t needed, std::string_view purpose) const {
                       format_bytes(round_up(needed + 2 * kMiB, 8 * kMiB)));
 }
 
-Pages::Pages(size_t bytes) {
+Pages::Pages(size_t bytes, size_t small_bytes) {
   if (bytes == 0) return;
-  const size_t padded = bytes + 64;
-  void* data = mmap(nullptr, padded, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (data == MAP_FAILED) {
+  const size_t padded = round_up(bytes + 64, sysconf(_SC_PAGESIZE));
+  // Only ranges that are aligned to a huge page can become one.
+  const size_t slack = bytes >= kHugePageBytes ? kHugePageBytes : 0;
+  void* mapped = mmap(nullptr, padded + slack, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED) {
     fail<ResourceError>("The system refused {} of memory. Set memory to less than it has.",
                         format_bytes(bytes));
   }
-  if (bytes >= 2 * kMiB) madvise(data, padded, MADV_HUGEPAGE);
-  data_ = {static_cast<std::byte*>(data), Unmap{padded}};
+  const size_t lead = slack == 0 ? 0 : -reinterpret_cast<uintptr_t>(mapped) % slack;
+  data_ = {static_cast<std::byte*>(mapped) + lead, Unmap{padded}};
+  if (slack == 0) return;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(data() + padded, slack - lead);
+  madvise(data(), padded, MADV_HUGEPAGE);
+  if (small_bytes > 0) madvise(data(), std::min(small_bytes, padded), MADV_NOHUGEPAGE);
 }
 
 void Pages::discard_from(size_t offset) {

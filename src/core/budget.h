@@ -14,6 +14,8 @@ namespace headrace {
 
 constexpr size_t kKiB = size_t{1} << 10;
 constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kPageBytes = 4 * kKiB;
+constexpr size_t kHugePageBytes = 2 * kMiB;
 
 class Budget;
 
@@ -27,6 +29,8 @@ class Reservation {
 
   size_t bytes() const { return bytes_; }
   void shrink_to(size_t bytes);
+  /// Takes over the bytes of `other`, which are from the same budget.
+  void merge(Reservation other);
 
  private:
   friend class Budget;
@@ -63,7 +67,8 @@ class Budget {
 class Pages {
  public:
   Pages() = default;
-  explicit Pages(size_t bytes);
+  /// From 2 MiB up it asks for huge pages, except for the first `small_bytes`.
+  explicit Pages(size_t bytes, size_t small_bytes = 0);
 
   std::byte* data() const { return data_.get(); }
 

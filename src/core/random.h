@@ -23,6 +23,8 @@ enum class Purpose : uint8_t {
   kRunOrder = 9,
   kBlockOrder = 10,
   kRowOrder = 11,
+  kInitialRow = 12,
+  kRowRounding = 13,
 };
 
 constexpr uint64_t random_key(uint64_t seed, Purpose purpose, uint64_t step = 0) {

@@ -32,6 +32,9 @@ std::string option_and_flag(std::string_view option);
 /// The two sides of "name:value", parted at the last colon. Throws an OptionError without one.
 std::pair<std::string, std::string> split_entry(std::string_view option, std::string_view entry);
 
+/// With %2F and the like as the bytes that they stand for.
+std::string percent_decoded(std::string_view text);
+
 bool is_utf8(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -4,37 +4,15 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <filesystem>
 #include <system_error>
 
 #include "core/error.h"
+#include "core/pipe_signal.h"
 #include "core/text.h"
 
 namespace headrace {
 namespace {
-
-// Keeps a closed pipe from killing the process, without changing how the process handles signals.
-class PipeSignalGuard {
- public:
-  PipeSignalGuard() {
-    sigemptyset(&pipe_);
-    sigaddset(&pipe_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
-  }
-  PipeSignalGuard(const PipeSignalGuard&) = delete;
-  PipeSignalGuard& operator=(const PipeSignalGuard&) = delete;
-
-  ~PipeSignalGuard() {
-    const timespec now{};
-    sigtimedwait(&pipe_, nullptr, &now);
-    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-  }
-
- private:
-  sigset_t pipe_{};
-  sigset_t before_{};
-};
 
 class StandardOutput final : public Output {
  public:
@@ -84,6 +62,10 @@ class FileOutput final : public Output {
   void write(std::string_view bytes) override {
     file_->write_at(size_, std::as_bytes(std::span(bytes)));
     size_ += bytes.size();
+  }
+
+  void prepare() override {
+    if (!is_object_store(path_)) file_->sync();
   }
 
   void commit() override {

@@ -19,6 +19,8 @@ class Output {
 
   virtual ~Output() = default;
   virtual void write(std::string_view bytes) = 0;
+  /// Does the slow part of `commit` ahead of it, where that can be done without the bytes showing.
+  virtual void prepare() {}
   virtual void commit() = 0;
 };
 

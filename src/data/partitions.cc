@@ -15,19 +15,6 @@
 namespace headrace {
 namespace {
 
-std::string unescape(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    unsigned byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool escaped = text[i] == '%' && i + 2 < text.size() &&
-                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    plain += escaped ? static_cast<char>(byte) : text[i];
-    i += escaped ? 2 : 0;
-  }
-  return plain;
-}
-
 ColumnType type_of_value(std::string_view text) {
   SpellBuffer buffer;
   int64_t whole = 0;
@@ -60,8 +47,8 @@ std::vector<PartitionValue> partition_values(const std::string& path, size_t roo
   for (size_t i = root_depth; i + 1 < parts.size(); ++i) {
     if (!is_partition_name(parts[i])) continue;
     const size_t equals = parts[i].find('=');
-    PartitionValue value{valid_name(unescape(parts[i].substr(0, equals))),
-                         valid_name(unescape(parts[i].substr(equals + 1)))};
+    PartitionValue value{valid_name(percent_decoded(parts[i].substr(0, equals))),
+                         valid_name(percent_decoded(parts[i].substr(equals + 1)))};
     if (value.text == "__HIVE_DEFAULT_PARTITION__" || value.text == "") value.text.reset();
     std::erase_if(values, [&](const PartitionValue& outer) { return outer.key == value.key; });
     values.push_back(std::move(value));

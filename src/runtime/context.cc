@@ -16,23 +16,49 @@ namespace {
 constexpr size_t kFixedOverhead = 24 * kMiB;
 constexpr size_t kThreadOverhead = 512 * kKiB;
 
+size_t default_limit() { return free_memory_bytes() / 10 * 7; }
+
 int checked_threads(const Resources& resources) {
   check_options(resources);
   return resources.threads ? *resources.threads : usable_cores();
 }
 
-Budget make_budget(const Resources& resources, int threads) {
+std::shared_ptr<Budget> make_budget(const Resources& resources, int threads) {
   const size_t overhead = kFixedOverhead + threads * kThreadOverhead;
-  if (resources.memory.empty()) return {free_memory_bytes() / 10 * 7, overhead};
+  if (resources.memory.empty()) return std::make_shared<Budget>(default_limit(), overhead);
   const size_t limit = parse_bytes("memory", resources.memory);
   if (limit < kMiB && std::to_string(limit) == resources.memory) {
     fail<OptionError>("memory is {0}, which counts bytes. Add a unit, as in {0}MiB or {0}GiB.",
                       limit);
   }
-  return {limit, overhead + (resources.whole_process ? resident_bytes() : 0)};
+  return std::make_shared<Budget>(limit,
+                                  overhead + (resources.whole_process ? resident_bytes() : 0));
 }
 
 }  // namespace
+
+std::shared_ptr<Budget> shared_budget(size_t local_workers) {
+  static std::atomic<std::weak_ptr<Budget>> latest;
+  std::weak_ptr<Budget> seen = latest.load();
+  while (true) {
+    if (auto budget = seen.lock()) return budget;
+    auto budget = std::make_shared<Budget>(default_limit() / local_workers, kFixedOverhead);
+    if (latest.compare_exchange_strong(seen, budget)) return budget;
+  }
+}
+
+std::unique_ptr<Context> Context::lasting(const Resources& resources, size_t local_workers,
+                                          std::shared_ptr<FileSystem> files) {
+  Resources own = resources;
+  if (!own.threads) own.threads = std::max<size_t>(usable_cores() / local_workers, 1);
+  auto context = std::make_unique<Context>(own, std::move(files));
+  context->float_mode_.reset();
+  context->shares_budget_ = resources.memory.empty();
+  if (context->shares_budget_) context->budget_ = shared_budget(local_workers);
+  // So that `files_for` changes nothing, and threads may call it at once.
+  context->stores_ = store_file_system(context->scratch_);
+  return context;
+}
 
 Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
                  std::shared_ptr<Communicator> comm)
@@ -40,6 +66,7 @@ Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
       comm_(std::move(comm)),
       scratch_(resources.scratch),
       stop_(resources.stop),
+      float_mode_(std::in_place),
       pool_(checked_threads(resources)),
       budget_(make_budget(resources, pool_.threads())),
       progress_(resources.quiet || comm_->rank() != 0, resources.on_message) {
@@ -58,7 +85,7 @@ FileSystem& Context::files_for(std::string& uri) {
 }
 
 std::unique_ptr<BlockStore> Context::make_store(uint64_t size) {
-  return std::make_unique<BlockStore>(budget_, size, [this] { return scratch_file(); });
+  return std::make_unique<BlockStore>(*budget_, size, [this] { return scratch_file(); });
 }
 
 void Context::share_memory(size_t bytes, std::span<BlockStore* const> stores) const {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -17,6 +18,10 @@
 
 namespace headrace {
 
+/// What all loaders and tables of this process that state no `memory` have together: its share of
+/// 70% of what was free when the first of those that now exist asked.
+std::shared_ptr<Budget> shared_budget(size_t local_workers);
+
 /// Must outlive everything that is made from it.
 class Context {
  public:
@@ -25,8 +30,14 @@ class Context {
                    std::shared_ptr<FileSystem> files = local_file_system(),
                    std::shared_ptr<Communicator> comm = std::make_shared<SoloCommunicator>());
 
+  /// For what lasts from call to call, on any thread. It leaves this thread's float mode alone, and
+  /// without a stated `memory` it draws on the `shared_budget`.
+  static std::unique_ptr<Context> lasting(const Resources& resources, size_t local_workers,
+                                          std::shared_ptr<FileSystem> files = local_file_system());
+
   int threads() const { return pool_.threads(); }
-  Budget& budget() { return budget_; }
+  Budget& budget() { return *budget_; }
+  bool shares_budget() const { return shares_budget_; }
   Progress& progress() { return progress_; }
   Communicator& comm() { return *comm_; }
   FileSystem& files() { return *files_; }
@@ -59,9 +70,10 @@ class Context {
   std::shared_ptr<Communicator> comm_;
   std::string scratch_;
   const std::atomic<bool>* stop_;
-  DefaultFloatMode float_mode_;  // For the calling thread; the pool sees to its own.
+  std::optional<DefaultFloatMode> float_mode_;  // For the calling thread; the pool has its own.
   ThreadPool pool_;
-  Budget budget_;
+  std::shared_ptr<Budget> budget_;
+  bool shares_budget_ = false;
   Progress progress_;
 };
 

@@ -32,6 +32,7 @@ bool has_shape(const Json& manifest) {
     return part.is_object() && part.value("name", Json()).is_string() &&
            part.value("size", Json()).is_number_unsigned() &&
            part.value("xxh3", Json()).is_string() &&
+           part.value("generation", Json(0U)).is_number_unsigned() &&
            SnapshotFile::parse(SnapshotFile{1, part["name"]}.name());
   };
   const Json parts = manifest.value("parts", Json());
@@ -101,6 +102,60 @@ void check_kind(const Json& manifest, const SnapshotKind& kind, const std::strin
                         printable(found), kind.name);
   }
   if (manifest["version"] > kind.version) refuse_newer(folder, manifest["version"], kind.version);
+}
+
+std::string StoredPart::file_name() const { return SnapshotFile{generation, name}.name(); }
+
+std::vector<StoredPart> parts_of(const Json& manifest, uint64_t generation) {
+  std::vector<StoredPart> parts;
+  for (const Json& part : manifest["parts"]) {
+    parts.push_back(
+        {part["name"], part.value("generation", generation), part["size"], part["xxh3"]});
+  }
+  return parts;
+}
+
+bool use_newest(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
+                const std::function<void(const std::string&)>& on_damage,
+                const std::function<void(uint64_t, const Json&)>& use) {
+  auto generations = list_generations(files, folder);
+  // A writer may commit and remove what was just listed. That is no fault, so look again.
+  const auto superseded = [&] {
+    auto now = list_generations(files, folder);
+    return std::exchange(generations, now) != now;
+  };
+  for (size_t i = 0; i < generations.size();) {
+    try {
+      const Json manifest = read_manifest(files, folder, generations[i]);
+      check_kind(manifest, kind, folder);
+      use(generations[i], manifest);
+      return true;
+    } catch (const Damage& damage) {
+      i = superseded() ? 0 : i + 1;
+      if (i > 0 && on_damage) on_damage(damage.what());
+    } catch (const IoError&) {
+      if (!superseded()) throw;
+      i = 0;
+    }
+  }
+  return false;
+}
+
+std::shared_ptr<File> open_part(FileSystem& files, const std::string& folder,
+                                const StoredPart& part) {
+  const std::string path = join_path(folder, part.file_name());
+  if (files.info(path).kind != FileInfo::Kind::kFile) fail<Damage>("{} is missing.", quote(path));
+  auto file = files.open(path);
+  if (part.size != file->size()) {
+    fail<Damage>("{} is damaged: it has {} bytes instead of {}.", quote(path),
+                 format_count(file->size()), format_count(part.size));
+  }
+  return file;
+}
+
+void check_checksum(const File& file, const StoredPart& part, const std::string& found) {
+  if (found == part.checksum) return;
+  fail<Damage>("{} is damaged: it does not match its checksum.", quote(file.name()));
 }
 
 std::string checksum(const File& file, const std::function<void()>& poll) {

@@ -32,12 +32,27 @@ struct SnapshotFile {
 /// The generations that have a manifest, newest first.
 std::vector<uint64_t> list_generations(FileSystem& files, const std::string& folder);
 
-/// {kind, version, meta, parts: [{name, size, xxh3}]}, as text under a checksum.
+/// {kind, version, meta, parts: [{name, size, xxh3, generation if older}]}, as text under a
+/// checksum.
 std::string encode_manifest(const Json& manifest);
 /// Throws Damage, or SnapshotError if a newer Headrace wrote it.
 Json read_manifest(FileSystem& files, const std::string& folder, uint64_t generation);
 /// Throws SnapshotError unless this code can use the manifest as one of `kind`.
 void check_kind(const Json& manifest, const SnapshotKind& kind, const std::string& folder);
+
+std::vector<StoredPart> parts_of(const Json& manifest, uint64_t generation);
+
+/// Calls `use` on each generation in turn, from the newest, until it throws no Damage. Returns
+/// whether there was such a one. Starts again if a writer removes what it was reading.
+bool use_newest(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
+                const std::function<void(const std::string&)>& on_damage,
+                const std::function<void(uint64_t generation, const Json& manifest)>& use);
+
+/// Throws Damage unless the part is there with its size. Its checksum is the caller's to check.
+std::shared_ptr<File> open_part(FileSystem& files, const std::string& folder,
+                                const StoredPart& part);
+/// Throws Damage unless `found` is the part's.
+void check_checksum(const File& file, const StoredPart& part, const std::string& found);
 
 std::string checksum(const File& file, const std::function<void()>& poll);
 std::string read_whole(const File& file);

@@ -30,6 +30,18 @@ struct SnapshotKind {
   bool keeps_previous = false;
   /// A folder inside that is not the snapshot's own, but may be there.
   std::string_view guest;
+  /// Whether a generation may list parts that an older one wrote.
+  bool shares_parts = false;
+};
+
+/// An entry of a manifest.
+struct StoredPart {
+  std::string name;
+  uint64_t generation = 0;  ///< That which wrote it.
+  uint64_t size = 0;
+  std::string checksum;
+
+  std::string file_name() const;
 };
 
 struct SnapshotHooks {
@@ -88,6 +100,14 @@ class SnapshotWriter {
   /// Adds the part first, if it is new.
   void append(const std::string& part, std::string_view bytes);
 
+  /// For a kind that shares parts. `create` gives a file of this generation, which the caller
+  /// writes and syncs. `list` enters such a part, or one of the last commit, in the next manifest.
+  std::shared_ptr<File> create(const std::string& part);
+  void list(StoredPart part) { listed_.push_back(std::move(part)); }
+  uint64_t generation() const { return generation_; }
+  /// How many generations stay after a commit, with the parts that they list.
+  void keep(size_t generations) { kept_generations_ = generations; }
+
   void commit(const Json& meta, const std::function<void()>& poll = {});
 
   /// Removes every generation.
@@ -99,6 +119,7 @@ class SnapshotWriter {
   void claim();
   void write_manifest(const Json& meta, const std::vector<std::string>& parts_by_rank);
   void remove_generations(const std::function<bool(uint64_t)>& chosen);
+  void remove_unlisted(uint64_t newest);
   void tidy() noexcept;
 
   FileSystem& files_;
@@ -110,6 +131,8 @@ class SnapshotWriter {
   bool removes_folder_ = false;
   uint64_t generation_ = 1;  // The one being written.
   uint64_t previous_ = 0;
+  size_t kept_generations_ = 1;
+  std::vector<StoredPart> listed_;
   std::map<std::string, std::shared_ptr<File>> parts_;
 };
 

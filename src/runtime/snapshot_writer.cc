@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -81,10 +82,14 @@ void SnapshotWriter::tidy() noexcept {
   }
 }
 
-std::shared_ptr<File> SnapshotWriter::add(const std::string& part) {
+std::shared_ptr<File> SnapshotWriter::create(const std::string& part) {
   const std::string name = SnapshotFile{generation_, part}.name();
   HEADRACE_CHECK(!part.empty() && SnapshotFile::parse(name) && !parts_.contains(part));
-  auto file = files_.create(join_path(folder_, name));
+  return files_.create(join_path(folder_, name));
+}
+
+std::shared_ptr<File> SnapshotWriter::add(const std::string& part) {
+  auto file = create(part);
   return parts_[part] = std::move(file);
 }
 
@@ -100,13 +105,20 @@ void SnapshotWriter::commit(const Json& meta, const std::function<void()>& poll)
     if (kind_.durable) file->sync();
     parts.push_back({{"name", name}, {"size", file->size()}, {"xxh3", checksum(*file, poll)}});
   }
+  for (const StoredPart& part : listed_) {
+    parts.push_back({{"name", part.name}, {"size", part.size}, {"xxh3", part.checksum}});
+    if (part.generation != generation_) parts.back()["generation"] = part.generation;
+  }
   const auto parts_by_rank = comm_.allgather(parts.dump());
   if (lock_) write_manifest(meta, parts_by_rank);
   parts_.clear();
+  listed_.clear();
   const uint64_t committed = generation_++;
   const uint64_t kept = kind_.keeps_previous ? previous_ : 0;
   previous_ = committed;
-  if (lock_) {
+  if (lock_ && kind_.shares_parts) {
+    remove_unlisted(committed);
+  } else if (lock_) {
     remove_generations([&](uint64_t other) { return other < committed && other != kept; });
   }
   comm_.barrier();
@@ -135,6 +147,30 @@ void SnapshotWriter::remove_generations(const std::function<bool(uint64_t)>& cho
   for (const std::string& name : files_.list(folder_)) {
     const auto file = SnapshotFile::parse(name);
     if (file && chosen(file->generation)) files_.remove(join_path(folder_, name));
+  }
+}
+
+void SnapshotWriter::remove_unlisted(uint64_t newest) {
+  // A writer that took over before the commit may build on parts that it no longer lists.
+  if (lease_) lease_->check();
+  std::set<std::string> kept;
+  size_t left = kept_generations_;
+  for (const uint64_t generation : list_generations(files_, folder_)) {
+    if (left == 0 || generation > newest) continue;
+    try {
+      const Json manifest = read_manifest(files_, folder_, generation);
+      for (const StoredPart& part : parts_of(manifest, generation)) kept.insert(part.file_name());
+      kept.insert(SnapshotFile{generation}.name());
+      --left;
+    } catch (const Damage&) {
+      if (generation == newest) throw;
+    }
+  }
+  for (const std::string& name : files_.list(folder_)) {
+    const auto file = SnapshotFile::parse(name);
+    if (file && file->generation < newest && !kept.contains(name)) {
+      files_.remove(join_path(folder_, name));
+    }
   }
 }
 

@@ -1,7 +1,6 @@
 #include "headrace/loader.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "comm/job.h"
 #include "core/fork.h"
@@ -17,28 +16,21 @@ namespace {
 
 constexpr std::chrono::milliseconds kStopLatency(25);
 
-// The budget of a loader that states none. Its cache fills later, so what is free does not yet show
-// what other loaders will take. Each therefore claims half of what the others have left.
+// The budget of a loader that states none. Its cache fills later, so it claims its share at once:
+// half of what other loaders and tables have left.
 class DefaultBudget {
  public:
-  explicit DefaultBudget(size_t processes) {
-    const size_t all = free_memory_bytes() / 10 * 7 / processes;
-    bytes_ = std::max((all - std::min(all, claimed().load())) / 2, std::min(all, 512 * kMiB));
-    claimed() += bytes_;
-  }
-  DefaultBudget(const DefaultBudget&) = delete;
-  DefaultBudget& operator=(const DefaultBudget&) = delete;
-  ~DefaultBudget() { claimed() -= bytes_; }
+  DefaultBudget(size_t local_workers, size_t parts)
+      : all_(shared_budget(local_workers)),
+        claim_(all_->reserve(all_->available() / 2, "load batches")),
+        bytes_(std::max(claim_.bytes() / parts, std::min(all_->limit() / parts, 512 * kMiB))) {}
 
   size_t bytes() const { return bytes_; }
 
  private:
-  static std::atomic<size_t>& claimed() {
-    static std::atomic<size_t> bytes = 0;
-    return bytes;
-  }
-
-  size_t bytes_ = 0;
+  std::shared_ptr<Budget> all_;
+  Reservation claim_;
+  size_t bytes_;
 };
 
 JobPlace find_place(const LoaderResources& resources) {
@@ -180,7 +172,7 @@ class Loader::Impl {
     const size_t processes = place_.local_workers * parts;
     if (!resources.threads) resources.threads = std::max<size_t>(usable_cores() / processes, 1);
     if (resources.memory.empty()) {
-      if (!default_budget_) default_budget_.emplace(processes);
+      if (!default_budget_) default_budget_.emplace(place_.local_workers, parts);
       resources.memory = format_bytes(default_budget_->bytes());
     }
     resources.quiet = resources.quiet || place_.rank != 0;
