@@ -68,10 +68,15 @@ headrace_declare_package(libfmt-dev NAME fmt HEADERS fmt/format.h LIBRARIES fmt)
 headrace_declare_package(libxxhash-dev NAME xxhash HEADERS xxhash.h LIBRARIES xxhash)
 headrace_declare_package(nlohmann-json3-dev NAME nlohmann-json HEADERS nlohmann/json.hpp)
 headrace_declare_package(libcli11-dev NAME cli11 HEADERS CLI/CLI.hpp)
+headrace_declare_package(libhiredis-dev NAME hiredis HEADERS hiredis/hiredis.h LIBRARIES hiredis)
 set(engine_packages ${HEADRACE_PACKAGES})
 if(HEADRACE_TESTS)
   headrace_declare_package(libgmock-dev NAME gmock HEADERS gmock/gmock.h gtest/gtest.h
                            LIBRARIES gmock_main gmock gtest)
+  # The peers of the benchmarks.
+  headrace_declare_package(libcuckoo-dev NAME libcuckoo HEADERS libcuckoo/cuckoohash_map.hh)
+  headrace_declare_package(libabsl-dev NAME abseil HEADERS absl/container/flat_hash_map.h
+                           LIBRARIES absl_raw_hash_set)
 endif()
 headrace_find_packages()
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "headrace/dataset.h"
+#include "headrace/embedding_table.h"
 #include "headrace/error.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/learner.h"

@@ -5,6 +5,8 @@
 
 #include "core/options.h"
 #include "core/text.h"
+#include "embedding/options.h"
+#include "embedding/table_snapshot.h"
 #include "forest/booster.h"
 #include "forest/forest.h"
 #include "forest/training_cache.h"
@@ -125,7 +127,10 @@ Json describe_catalog() {
           {"evaluate", describe_options<EvaluateOptions>()},
           {"read", describe_options<ReadOptions>()},
           {"loader", describe_options<LoaderOptions>()},
-          {"loader_resources", describe_options<LoaderResources>()}};
+          {"loader_resources", describe_options<LoaderResources>()},
+          {"table", describe_options<EmbeddingOptions>()},
+          {"table_resources", describe_options<EmbeddingResources>()},
+          {"optimizers", describe_optimizers()}};
 }
 
 std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options) {
@@ -160,6 +165,7 @@ Json inspect(const std::string& path, const ReadOptions& options, const Resource
     described.update(Checkpoint::describe(snapshot));
     return described;
   }
+  if (kind == kTablesKind.name) return describe_tables(*files, folder, resources);
   if (kind) return Json::parse(load_model_within(path, resources).describe());
   return Json::parse(Dataset(path, options).describe(resources));
 }

@@ -1,0 +1,150 @@
+#include "headrace/embedding_table.h"
+
+#include "core/text.h"
+#include "embedding/lookups.h"
+#include "embedding/options.h"
+#include "embedding/redis/redis_backend.h"
+#include "embedding/table_snapshot.h"
+#include "embedding/tfra.h"
+#include "embedding/updates.h"
+
+namespace headrace {
+
+EmbeddingTable::EmbeddingTable(const EmbeddingOptions& options, const EmbeddingResources& resources)
+    : table_(std::make_shared<Table>(options, resources)) {}
+
+EmbeddingTable EmbeddingTable::load(const std::string& path, const EmbeddingResources& resources,
+                                    const TableChoice& choice) {
+  if (!resources.backend.empty()) {
+    fail<OptionError>("load takes no backend. Load a snapshot and copy_to it, or load its URI.");
+  }
+  if (!is_redis_uri(path)) return EmbeddingTable(load_table(path, resources, choice));
+  if (!choice.name.empty() || choice.generation || choice.num_shards != 1 || choice.shard != 0) {
+    fail<OptionError>("name, generation and shards are for snapshots, and not for Redis.");
+  }
+  EmbeddingResources own = resources;
+  own.backend = path;
+  return EmbeddingTable(std::make_shared<Table>(std::nullopt, own));
+}
+
+EmbeddingOptions EmbeddingTable::options() const {
+  return table_->read(0, [&](Call&) { return table_->format().options; });
+}
+
+uint64_t EmbeddingTable::size() const {
+  return table_->read(0, [&](Call&) { return table_->backend().size(); });
+}
+
+uint64_t EmbeddingTable::step() const {
+  return table_->read(0, [&](Call&) { return table_->backend().counters().step; });
+}
+
+void EmbeddingTable::set_step(uint64_t step) {
+  Backend& backend = table_->backend();
+  table_->write(0, [&](Call&) { backend.set_counters({step, backend.counters().clock}); });
+}
+
+void EmbeddingTable::set_learning_rate(double rate) {
+  table_->write(0, [&](Call&) {
+    EmbeddingOptions options = table_->format().options;
+    double* own = learning_rate_in(options.optimizer);
+    if (own == nullptr) fail<OptionError>("The table has no optimizer, and so no learning_rate.");
+    *own = rate;
+    table_->format().options = checked(options);
+  });
+}
+
+void EmbeddingTable::lookup(Keys keys, std::span<float> rows) const {
+  table_->read(keys.size(), [&](Call& call) { look_up(*table_, call, keys, rows); });
+}
+
+void EmbeddingTable::lookup_pooled(Keys keys, const Bags& bags, std::span<float> rows) const {
+  table_->read(keys.size(), [&](Call& call) { look_up_pooled(*table_, call, keys, bags, rows); });
+}
+
+void EmbeddingTable::contains(Keys keys, std::span<bool> found) const {
+  table_->read(keys.size(), [&](Call& call) { look_for(*table_, call, keys, found); });
+}
+
+void EmbeddingTable::upsert(Keys keys, std::span<const float> rows) {
+  table_->write(keys.size(), [&](Call& call) {
+    upsert_rows(*table_, call, keys, rows);
+    table_->backend().end_write(call, false);
+  });
+}
+
+void EmbeddingTable::accum(Keys keys, std::span<const float> deltas) {
+  table_->write(keys.size(), [&](Call& call) {
+    add_to_rows(*table_, call, keys, deltas);
+    table_->backend().end_write(call, false);
+  });
+}
+
+void EmbeddingTable::apply_gradients(Keys keys, std::span<const float> gradients) {
+  const LookupGradients lookup{keys, gradients};
+  apply_gradients({&lookup, 1});
+}
+
+void EmbeddingTable::apply_gradients(std::span<const LookupGradients> lookups) {
+  size_t count = 0;
+  for (const LookupGradients& lookup : lookups) count += lookup.keys.size();
+  table_->write(count, [&](Call& call) {
+    step_rows(*table_, call, lookups);
+    table_->backend().end_write(call, true);
+  });
+}
+
+void EmbeddingTable::remove(Keys keys) {
+  table_->write(keys.size(), [&](Call& call) { remove_rows(*table_, call, keys); });
+}
+
+void EmbeddingTable::clear() {
+  table_->write(0, [&](Call&) { table_->backend().clear(); });
+}
+
+bool EmbeddingTable::export_next(size_t most, ExportedRows& batch) const {
+  return table_->read(most, [&](Call& call) { return export_rows(*table_, call, most, batch); });
+}
+
+void EmbeddingTable::save(const std::string& path, bool incremental) const {
+  TableCheckpoint(path, {{std::string(kLoneTable), *this}}, 1).save({}, incremental);
+}
+
+void EmbeddingTable::copy_to(const std::string& uri) const {
+  if (!is_redis_uri(uri)) {
+    fail<OptionError>("copy_to takes a redis:// URI. To write to {}, use save.", quote(uri));
+  }
+  const ForkDelay delay;
+  const Table::Pause pause(*table_);
+  publish_in_redis(uri, table_->resources().timeout, table_->format(),
+                   table_->backend().counters().step,
+                   [&](const auto& take) { pause.scan({}, take); });
+}
+
+void EmbeddingTable::save_to_file(const std::string& path, size_t buffer_size) const {
+  write_tfra_pair(*table_, path, buffer_size);
+}
+
+void EmbeddingTable::load_from_file(const std::string& path, size_t buffer_size) {
+  read_tfra_pair(*table_, path, buffer_size);
+}
+
+void EmbeddingTable::export_tfra(const std::string& folder, const TfraNames& names) const {
+  write_tfra_folder(*table_, folder, names);
+}
+
+void EmbeddingTable::import_tfra(const std::string& folder, const TfraNames& names) {
+  read_tfra_folder(*table_, folder, names);
+}
+
+void EmbeddingTable::shard_of(Keys keys, int num_shards, std::span<int32_t> shards) {
+  if (num_shards < 1) fail<OptionError>("num_shards is {}, but must be at least 1.", num_shards);
+  if (shards.size() != keys.size()) {
+    fail<DataError>("There is room for {} shards, but {} keys.", shards.size(), keys.size());
+  }
+  for (size_t i = 0; i < keys.size(); ++i) {
+    shards[i] = headrace::shard_of(code_of(keys, i), num_shards);
+  }
+}
+
+}  // namespace headrace

@@ -1,0 +1,47 @@
+// A record is all that a table keeps beside a key: its row, and then its optimizer's slots.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "embedding/keys.h"
+#include "headrace/embedding_options.h"
+
+namespace headrace {
+
+enum class ValueType : uint8_t { kFloat32, kFloat16, kBfloat16 };
+
+/// Some of an optimizer's state, always in float32.
+struct Slot {
+  std::string_view name;
+  size_t offset = 0;
+  size_t count = 0;
+  float initial = 0;
+};
+
+struct RecordFormat {
+  /// `options` must be checked.
+  explicit RecordFormat(const EmbeddingOptions& options);
+
+  /// Fills the row of an unseen key, whose `code` decides it. `spare` has room for 2 * dim.
+  void initialize_row(uint64_t code, std::span<uint32_t> spare, std::byte* record) const;
+  void initialize_slots(std::byte* record) const;
+
+  EmbeddingOptions options;
+  KeyType key_type;
+  ValueType value_type;
+  size_t dim;
+  size_t row_bytes;
+  std::vector<Slot> slots;
+  size_t bytes;  ///< Of a record: a multiple of 4.
+
+ private:
+  enum class Draw : uint8_t { kZeros, kUniform, kNormal };
+  Draw draw_;
+  uint64_t random_key_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,40 @@
+// Arithmetic on rows as they are stored. Every instruction set gives the same bits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "embedding/record_format.h"
+
+namespace headrace {
+
+/// How many records ahead a loop asks the CPU to fetch.
+constexpr size_t kFetchAhead = 16;
+
+inline void prefetch(const void* start, size_t bytes) {
+  // Longer rows set off the CPU's own prefetcher.
+  const auto* first = static_cast<const char*>(start);
+  const size_t last = (bytes < 768 ? bytes : 768) - 1;
+  for (size_t offset = 0; offset < last; offset += 64) __builtin_prefetch(first + offset);
+  __builtin_prefetch(first + last);
+}
+
+void read_row(ValueType type, size_t dim, const std::byte* record, float* out);
+/// Fills a row of `out` from each record, and passes over those that are null.
+void read_rows(ValueType type, size_t dim, std::span<const std::byte* const> records, float* out);
+
+/// Adds `scales[i]` times the row of `records[i]` to `sums[i]`, in order.
+void add_rows(ValueType type, size_t dim, std::span<const std::byte* const> records,
+              const float* scales, float* const* sums);
+
+/// Rounds to the nearest value of `type`, or else by `noise`: up or down with the chances that keep
+/// the mean, so that steps smaller than its precision still add up.
+void store_row(ValueType type, size_t dim, const float* row, const uint32_t* noise,
+               std::byte* record);
+
+/// Stores values within `scale` of 0 or, from twice as many `bits`, with that standard deviation.
+void store_draws(ValueType type, size_t dim, bool is_normal, float scale, const uint32_t* bits,
+                 std::byte* record);
+
+}  // namespace headrace

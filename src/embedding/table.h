@@ -1,0 +1,117 @@
+// What stands behind an EmbeddingTable: a back end, its resources, and the locks that order calls.
+#pragma once
+
+#include <pthread.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "core/fork.h"
+#include "embedding/backend.h"
+#include "embedding/record_format.h"
+#include "runtime/context.h"
+
+namespace headrace {
+
+/// Its members are for a `read`, a `write` or a `Pause` to use. These do not nest.
+class Table {
+ public:
+  /// Without `options`, joins the table that the `backend` of `resources` has.
+  Table(const std::optional<EmbeddingOptions>& options, const EmbeddingResources& resources,
+        std::shared_ptr<FileSystem> files = local_file_system());
+  ~Table();
+  Table(const Table&) = delete;
+  Table& operator=(const Table&) = delete;
+
+  /// Runs `work(call)` beside other readers. `keys` tells how much work there is. It runs again if
+  /// another table was published in place of this one meanwhile.
+  template <class Work>
+  auto read(size_t keys, Work work) {
+    return repeat([&] {
+      const Lock lock(*this, false);
+      Call call = begin(keys);
+      return work(call);
+    });
+  }
+
+  /// Likewise, but alone.
+  template <class Work>
+  auto write(size_t keys, Work work) {
+    return repeat([&] {
+      const std::scoped_lock turn(writers_);
+      const Lock lock(*this, true);
+      Call call = begin(keys);
+      return work(call);
+    });
+  }
+
+  /// Holds off writes and lets lookups go on, so that a long scan sees one state. Its owner holds a
+  /// ForkDelay.
+  class Pause {
+   public:
+    explicit Pause(Table& table);
+
+    template <class Work>
+    auto alone(Work work) const {
+      const Lock lock(table_, true);
+      return work();
+    }
+
+    /// Gives `take` all blocks of a kind that hold any key.
+    void scan(Scan scan, const std::function<void(const RecordBlock&)>& take) const;
+
+    Table& table() const { return table_; }
+
+   private:
+    Table& table_;
+    std::unique_lock<std::mutex> turn_;
+  };
+
+  Call begin(size_t keys) const { return {context_->threads(), keys, resources_.stop}; }
+
+  /// Only a `write` changes it.
+  RecordFormat& format() { return *format_; }
+  Backend& backend() { return *backend_; }
+  /// These two need no lock.
+  Context& context() { return *context_; }
+  const EmbeddingResources& resources() const { return resources_; }
+
+ private:
+  class Lock {
+   public:
+    Lock(Table& table, bool is_alone) : lock_(&table.lock_) {
+      is_alone ? pthread_rwlock_wrlock(lock_) : pthread_rwlock_rdlock(lock_);
+    }
+    ~Lock() { pthread_rwlock_unlock(lock_); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+
+   private:
+    pthread_rwlock_t* lock_;
+  };
+
+  template <class Attempt>
+  auto repeat(Attempt attempt) {
+    const ForkDelay delay;
+    while (true) {
+      try {
+        return attempt();
+      } catch (const Republished&) {
+        follow_publication();
+      }
+    }
+  }
+
+  void follow_publication();
+
+  EmbeddingResources resources_;
+  std::unique_ptr<Context> context_;
+  std::optional<RecordFormat> format_;
+  std::unique_ptr<Backend> backend_;
+  std::mutex writers_;
+  // Unlike std::shared_mutex, it does not let a stream of lookups starve a write.
+  pthread_rwlock_t lock_ = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+};
+
+}  // namespace headrace

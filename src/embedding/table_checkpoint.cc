@@ -1,0 +1,276 @@
+#include <list>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "core/text.h"
+#include "embedding/block_stream.h"
+#include "embedding/options.h"
+#include "embedding/redis/redis_backend.h"
+#include "embedding/table_snapshot.h"
+#include "runtime/manifest.h"
+
+namespace headrace {
+namespace {
+
+using Kind = RecordBlock::Kind;
+
+// Loading opens each part, so saves of few changes may not pile up for ever either.
+constexpr size_t kMostSavesOfChanges = 64;
+
+// Changes are compacted once they would make loading take about twice as long.
+bool is_worth_extending(const StoredTable& last, uint64_t size) {
+  double bytes = 0;
+  size_t saves = 0;
+  for (size_t i = 0; i < last.parts.size(); ++i) {
+    bytes += static_cast<double>(last.parts[i].size);
+    saves += i > 0 && last.parts[i].generation != last.parts[i - 1].generation ? 1 : 0;
+  }
+  const double whole_now = static_cast<double>(last.whole_bytes) * static_cast<double>(size) /
+                           static_cast<double>(std::max<uint64_t>(last.whole_size, 1));
+  return saves < kMostSavesOfChanges && bytes < 1.75 * whole_now;
+}
+
+StoredPart write_extra(SnapshotWriter& writer, size_t index, const std::string& bytes) {
+  StoredPart part{fmt::format("extra_{}", index), writer.generation(), bytes.size(),
+                  to_hex(hash_bytes(bytes))};
+  const auto file = writer.create(part.name);
+  file->write_at(0, std::as_bytes(std::span(bytes)));
+  file->sync();
+  return part;
+}
+
+}  // namespace
+
+class TableCheckpoint::Impl {
+ public:
+  Impl(std::string path, std::map<std::string, EmbeddingTable> tables, int keep)
+      : folder_(std::move(path)), tables_(std::move(tables)), keep_(keep) {
+    if (keep < 1) fail<OptionError>("keep is {}, but must be at least 1.", keep);
+    if (tables_.empty()) fail<OptionError>("There is no table to save. Name at least one.");
+    if (is_redis_uri(folder_)) fail<OptionError>("Redis holds no snapshots. Use copy_to.");
+    for (const auto& [name, table] : tables_) {
+      if (name.empty() || !is_utf8(name)) {
+        fail<OptionError>("A table is named {}, but a name must be text.", quote(name));
+      }
+      const auto [other, is_new] = by_address_.try_emplace(&table.table(), name);
+      if (is_new) continue;
+      fail<OptionError>("{} and {} are the same table. Name it once.", quote(other->second),
+                        quote(name));
+    }
+    files_ = &context().files_for(folder_);
+  }
+
+  uint64_t save(const Extras& extras, bool incremental) {
+    const ForkDelay delay;
+    const std::list<Table::Pause> pauses = pause_all();
+    const Reservation uploads = pauses.front().alone([&] {
+      return pauses.front().table().backend().reserve(files_->is_remote() ? kUploadBytes : 0,
+                                                      "upload a table");
+    });
+    if (!writer_) writer_.emplace(*files_, alone_, folder_, kTablesKind).keep(keep_);
+    StoredTables now;
+    now.generation = writer_->generation();
+    try {
+      StoredTables last = last_save();
+      if (!last.tables.empty()) check_names(last);
+      if (!incremental) last = {};
+      for (const Table::Pause& pause : pauses) {
+        now.tables.push_back(write_table(pause, last, now.tables.size()));
+      }
+      for (const auto& [label, bytes] : extras) {
+        const StoredPart part = write_extra(*writer_, now.extras.size(), bytes);
+        writer_->list(now.extras[label] = part);
+      }
+      std::vector<uint64_t> tokens;
+      for (const StoredTable& table : now.tables) tokens.push_back(table.token);
+      std::ranges::sort(now.tables, {}, &StoredTable::name);
+      writer_->commit(now.meta());
+      auto token = tokens.begin();
+      for (const Table::Pause& pause : pauses) {
+        pause.alone([&] { pause.table().backend().mark_saved(*token++); });
+      }
+    } catch (const SnapshotError&) {
+      throw;  // A new writer would take the folder back from the run that has taken it over.
+    } catch (...) {
+      writer_.reset();
+      throw;
+    }
+    return now.generation;
+  }
+
+  std::optional<Extras> restore(std::optional<uint64_t> generation) {
+    const ForkDelay delay;
+    const std::list<Table::Pause> pauses = pause_all();
+    Extras extras;
+    const auto use = [&](const StoredTables& stored) {
+      check_suits(stored);
+      extras.clear();
+      for (const auto& [label, part] : stored.extras) {
+        const auto file = open_part(*files_, folder_, part);
+        check_checksum(*file, part, to_hex(hash_bytes(extras[label] = read_whole(*file))));
+      }
+      replace_contents(pauses, stored);
+    };
+    if (!generation && has_only_a_torn_save()) return std::nullopt;
+    if (!use_tables(*files_, folder_, generation, context().progress(), use)) return std::nullopt;
+    return extras;
+  }
+
+  std::vector<uint64_t> generations() const {
+    std::vector<uint64_t> kept = list_generations(*files_, folder_);
+    std::ranges::reverse(kept);
+    return kept;
+  }
+
+ private:
+  Context& context() const { return tables_.begin()->second.table().context(); }
+
+  // In one order, so that two checkpoints of the same tables cannot wait for each other.
+  std::list<Table::Pause> pause_all() const {
+    std::list<Table::Pause> pauses;
+    for (const auto& [table, name] : by_address_) pauses.emplace_back(*table);
+    return pauses;
+  }
+
+  // A crash amid the very first commit leaves a manifest that is cut short, and nothing is lost.
+  bool has_only_a_torn_save() const {
+    if (generations() != std::vector<uint64_t>{1}) return false;
+    const std::string text = read_whole(*files_->open(join_path(folder_, SnapshotFile{1}.name())));
+    return !text.ends_with("\n}\n") &&
+           Snapshot::kind_at(*files_, folder_) == "";
+  }
+
+  StoredTables last_save() const {
+    StoredTables last;
+    use_newest(*files_, folder_, kTablesKind, {}, [&](uint64_t generation, const Json& manifest) {
+      last = StoredTables(manifest, generation, folder_);
+    });
+    return last;
+  }
+
+  bool can_extend(const StoredTable* last, const Backend& backend) const {
+    const auto is_there = [&](const StoredPart& part) {
+      const FileInfo info = files_->info(join_path(folder_, part.file_name()));
+      return info.kind == FileInfo::Kind::kFile && info.size == part.size;
+    };
+    return last != nullptr && last->token == backend.saved_token() &&
+           is_worth_extending(*last, backend.size()) && std::ranges::all_of(last->parts, is_there);
+  }
+
+  StoredTable write_table(const Table::Pause& pause, const StoredTables& before, size_t index) {
+    Table& table = pause.table();
+    const std::string& name = by_address_.at(&table);
+    const StoredTable* last = before.find(name);
+    const bool extends = can_extend(last, table.backend());
+    StoredTable stored = extends ? *last : StoredTable{.name = name};
+    std::random_device random;
+    stored.token = combine(random(), random()) | 1;
+    stored.options = table.format().options;
+    stored.size = table.backend().size();
+    stored.counters = table.backend().counters();
+
+    BlockWriter blocks(*writer_, fmt::format("rows_{}_{}", writer_->generation(), index));
+    for (const Kind kind :
+         {Kind::kRemovedRows, Kind::kRemovedCandidates, Kind::kRows, Kind::kCandidates}) {
+      if (!extends && kind >= Kind::kRemovedRows) continue;
+      pause.scan({kind, extends}, [&](const RecordBlock& block) { blocks.add(block); });
+    }
+    for (const StoredPart& part : blocks.finish()) {
+      stored.parts.push_back(part);
+      if (!extends) stored.whole_bytes += part.size;
+    }
+    if (!extends) stored.whole_size = stored.size;
+    for (const StoredPart& part : stored.parts) writer_->list(part);
+    return stored;
+  }
+
+  void check_names(const StoredTables& stored) const {
+    std::vector<std::string> names;
+    for (const auto& [name, table] : tables_) names.push_back(name);
+    if (!std::ranges::is_permutation(names, stored.names())) {
+      fail<SnapshotError>("{} holds the tables {}, but these are {}. Name another folder.",
+                          quote(folder_), quote_list(stored.names()), quote_list(names));
+    }
+  }
+
+  void check_suits(const StoredTables& stored) const {
+    check_names(stored);
+    for (const StoredTable& found : stored.tables) {
+      Table& table = tables_.at(found.name).table();
+      if (table.backend().is_shared()) {
+        fail<OptionError>(
+            "Table {} is in Redis, where others may be using it. Load the snapshot "
+            "and publish it with copy_to.",
+            quote(found.name));
+      }
+      const std::string differs = differences(found.options, table.format().options);
+      if (differs.empty()) continue;
+      fail<SnapshotError>("Table {} of {} has other options: {}. Use those, or another folder.",
+                          quote(found.name), quote(folder_), differs);
+    }
+  }
+
+  // Tables that hold nothing yet have nothing to lose, so for those one pass over the parts does.
+  void replace_contents(const std::list<Table::Pause>& pauses, const StoredTables& stored) {
+    const auto each_table = [&](auto work) {
+      for (const Table::Pause& pause : pauses) {
+        Table& table = pause.table();
+        pause.alone([&] { work(table, *stored.find(by_address_.at(&table))); });
+      }
+    };
+    const auto is_new = [](const Table::Pause& pause) {
+      return pause.table().backend().counters().clock == 0 && pause.table().backend().size() == 0;
+    };
+    if (!std::ranges::all_of(pauses, is_new)) verify(stored);
+    const auto empty = [](Table& table, const StoredTable&) {
+      table.backend().clear();
+      table.backend().set_counters({});
+    };
+    each_table(empty);
+    try {
+      each_table(
+          [&](Table& table, const StoredTable& own) { fill_table(table, *files_, folder_, own); });
+    } catch (...) {
+      each_table(empty);
+      throw;
+    }
+    each_table([](Table& table, const StoredTable& own) { table.format().options = own.options; });
+  }
+
+  void verify(const StoredTables& stored) const {
+    for (const StoredTable& table : stored.tables) {
+      for (const StoredPart& part : table.parts) {
+        const auto file = open_part(*files_, folder_, part);
+        check_checksum(*file, part, checksum(*file, [&] { context().check_stop(); }));
+      }
+    }
+  }
+
+  std::string folder_;
+  std::map<std::string, EmbeddingTable> tables_;
+  std::map<Table*, std::string> by_address_;
+  int keep_;
+  FileSystem* files_ = nullptr;
+  SoloCommunicator alone_;
+  std::optional<SnapshotWriter> writer_;
+};
+
+TableCheckpoint::TableCheckpoint(std::string path, std::map<std::string, EmbeddingTable> tables,
+                                 int keep)
+    : impl_(std::make_unique<Impl>(std::move(path), std::move(tables), keep)) {}
+TableCheckpoint::TableCheckpoint(TableCheckpoint&& other) noexcept = default;
+TableCheckpoint& TableCheckpoint::operator=(TableCheckpoint&& other) noexcept = default;
+TableCheckpoint::~TableCheckpoint() = default;
+
+uint64_t TableCheckpoint::save(const Extras& extras, bool incremental) {
+  return impl_->save(extras, incremental);
+}
+
+std::optional<TableCheckpoint::Extras> TableCheckpoint::restore(
+    std::optional<uint64_t> generation) {
+  return impl_->restore(generation);
+}
+
+std::vector<uint64_t> TableCheckpoint::generations() const { return impl_->generations(); }
+
+}  // namespace headrace

@@ -1,0 +1,204 @@
+#include "embedding/table_snapshot.h"
+
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+#include "embedding/block_stream.h"
+#include "embedding/options.h"
+#include "runtime/manifest.h"
+
+namespace headrace {
+namespace {
+
+void keep_shard(RecordBlock& block, size_t record_bytes, int shard, int num_shards) {
+  std::vector<std::string_view> texts;
+  const Keys keys = block.keys.view(texts);
+  KeyColumn kept;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (shard_of(code_of(keys, i), num_shards) != shard) continue;
+    if (!block.usage.empty()) block.usage[kept.size()] = block.usage[i];
+    if (!block.records.empty() && kept.size() < i) {
+      std::copy_n(&block.records[i * record_bytes], record_bytes,
+                  &block.records[kept.size() * record_bytes]);
+    }
+    kept.add(keys, i);
+  }
+  block.keys = std::move(kept);
+}
+
+const StoredTable& choose(const StoredTables& stored, const std::string& folder,
+                          const std::string& name) {
+  if (name.empty() && stored.tables.size() == 1) return stored.tables[0];
+  if (const StoredTable* found = stored.find(name)) return *found;
+  fail<SnapshotError>("{} holds the tables {}. Set name to one of them.{}", quote(folder),
+                      quote_list(stored.names()), suggest(name, stored.names()));
+}
+
+[[noreturn]] void refuse_absent(FileSystem& files, const std::string& folder) {
+  if (files.info(folder).kind == FileInfo::Kind::kMissing) {
+    fail<IoError>("There is no table at {}: no such folder.", quote(folder));
+  }
+  fail<SnapshotError>(
+      "{} holds no table. Name a folder that save wrote, or read TFRA's files with load_from_file "
+      "or import_tfra.",
+      quote(folder));
+}
+
+}  // namespace
+
+StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std::string& folder)
+    : generation(generation) {
+  std::map<std::string, StoredPart> parts;
+  for (const StoredPart& part : parts_of(manifest, generation)) parts[part.name] = part;
+  try {
+    for (const Json& json : manifest["meta"].at("tables")) {
+      StoredTable& table = tables.emplace_back(StoredTable{
+          .name = json.at("name"),
+          .options = table_options_from_json(json.at("options")),
+          .size = json.at("size"),
+          .counters = {json.at("step"), json.at("clock")},
+          .token = std::stoull(json.at("token").get<std::string>(), nullptr, 16),
+          .whole_bytes = json.at("whole_bytes"),
+          .whole_size = json.at("whole_size"),
+      });
+      for (const Json& name : json.at("parts")) table.parts.push_back(parts.at(name));
+    }
+    for (const auto& [label, name] : manifest["meta"].at("extras").items()) {
+      extras[label] = parts.at(name);
+    }
+  } catch (const std::exception& error) {
+    fail<SnapshotError>("{} is not valid, or is from a newer Headrace: {}", quote(folder),
+                        printable(error.what()));
+  }
+}
+
+Json StoredTables::meta() const {
+  Json json = {{"tables", Json::array()}, {"extras", Json::object()}};
+  for (const StoredTable& table : tables) {
+    Json names = Json::array();
+    for (const StoredPart& part : table.parts) names.push_back(part.name);
+    json["tables"].push_back({{"name", table.name},
+                              {"options", table_options_to_json(table.options)},
+                              {"size", table.size},
+                              {"step", table.counters.step},
+                              {"clock", table.counters.clock},
+                              {"token", to_hex(table.token)},
+                              {"whole_bytes", table.whole_bytes},
+                              {"whole_size", table.whole_size},
+                              {"parts", names}});
+  }
+  for (const auto& [label, part] : extras) json["extras"][label] = part.name;
+  return json;
+}
+
+const StoredTable* StoredTables::find(const std::string& name) const {
+  const auto found = std::ranges::find(tables, name, &StoredTable::name);
+  return found == tables.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> StoredTables::names() const {
+  std::vector<std::string> names(tables.size());
+  std::ranges::transform(tables, names.begin(), &StoredTable::name);
+  return names;
+}
+
+bool use_tables(FileSystem& files, const std::string& folder, std::optional<uint64_t> generation,
+                Progress& progress, const std::function<void(const StoredTables&)>& use) {
+  const auto use_manifest = [&](uint64_t number, const Json& manifest) {
+    use(StoredTables(manifest, number, folder));
+  };
+  if (generation) {
+    std::vector<uint64_t> kept = list_generations(files, folder);
+    std::ranges::reverse(kept);
+    if (std::ranges::count(kept, *generation) == 0) {
+      fail<SnapshotError>("{} has no generation {}. It has: {}.", quote(folder), *generation,
+                          kept.empty() ? "none" : to_text(Json(kept)));
+    }
+    const Json manifest = read_manifest(files, folder, *generation);
+    check_kind(manifest, kTablesKind, folder);
+    use_manifest(*generation, manifest);
+    return true;
+  }
+  std::vector<std::string> damage;
+  const auto note = [&](const std::string& found) { damage.push_back(found); };
+  const bool is_used = use_newest(files, folder, kTablesKind, note, use_manifest);
+  if (!is_used && !damage.empty()) {
+    fail<SnapshotError>("{} Restore the folder from a copy, or remove it to start again.",
+                        damage[0]);
+  }
+  for (const std::string& found : damage) progress.warn(found + " Using the save before it.");
+  return is_used;
+}
+
+void fill_table(Table& table, FileSystem& files, const std::string& folder,
+                const StoredTable& stored, int shard, int num_shards) {
+  Backend& backend = table.backend();
+  const RecordFormat& format = table.format();
+  backend.expect(stored.size / num_shards);
+  Call call = table.begin(stored.size);
+  KeyGroups groups;
+  std::vector<std::string_view> texts;
+  RecordBlock block;
+  RecordBlock ahead;
+  for (const StoredPart& part : stored.parts) {
+    BlockReader reader(files, folder, part, format);
+    for (bool has_more = reader.next(ahead); has_more;) {
+      call.check_stop();
+      std::swap(block, ahead);
+      auto reading = std::async(std::launch::async, [&] { return reader.next(ahead); });
+      if (num_shards > 1) keep_shard(block, format.bytes, shard, num_shards);
+      groups.fill(call, block.keys.view(texts));
+      backend.restore(call, groups, block);
+      has_more = reading.get();
+    }
+  }
+  backend.set_counters(stored.counters);
+  if (num_shards == 1) backend.mark_saved(stored.token);
+}
+
+std::shared_ptr<Table> load_table(std::string path, const EmbeddingResources& resources,
+                                  const TableChoice& choice,
+                                  const std::shared_ptr<FileSystem>& local) {
+  if (choice.shard < 0 || choice.shard >= choice.num_shards) {
+    fail<OptionError>("shard is {}, but must be from 0 to below num_shards, which is {}.",
+                      choice.shard, choice.num_shards);
+  }
+  const auto served = file_system_for(path);
+  FileSystem& files = served->is_remote() ? *served : *local;
+  Progress progress(resources.quiet, resources.on_message);
+  std::shared_ptr<Table> table;
+  const auto load = [&](const StoredTables& stored) {
+    const StoredTable& chosen = choose(stored, path, choice.name);
+    table.reset();
+    table = std::make_shared<Table>(chosen.options, resources, local);
+    fill_table(*table, files, path, chosen, choice.shard, choice.num_shards);
+  };
+  if (!use_tables(files, path, choice.generation, progress, load)) refuse_absent(files, path);
+  return table;
+}
+
+Json describe_tables(FileSystem& files, const std::string& folder, const Resources& resources) {
+  Json described;
+  const auto describe = [&](const StoredTables& stored) {
+    std::vector<uint64_t> kept = list_generations(files, folder);
+    std::ranges::reverse(kept);
+    described = {{"kind", kTablesKind.name},        {"format_version", kTablesKind.version},
+                 {"generation", stored.generation}, {"generations", kept},
+                 {"extras", Json::array()},         {"tables", Json::object()}};
+    for (const auto& [label, part] : stored.extras) described["extras"].push_back(label);
+    for (const StoredTable& table : stored.tables) {
+      uint64_t bytes = 0;
+      for (const StoredPart& part : table.parts) bytes += open_part(files, folder, part)->size();
+      described["tables"][table.name] = {{"size", table.size},
+                                         {"step", table.counters.step},
+                                         {"bytes", bytes},
+                                         {"options", table_options_to_json(table.options)}};
+    }
+  };
+  Progress progress(resources.quiet, resources.on_message);
+  if (!use_tables(files, folder, {}, progress, describe)) refuse_absent(files, folder);
+  return described;
+}
+
+}  // namespace headrace

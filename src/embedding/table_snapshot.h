@@ -1,0 +1,62 @@
+// Tables in a Snapshot. Each has a list of parts that are applied in order: those of a whole save,
+// and then those of the changes since.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embedding/table.h"
+#include "runtime/snapshot.h"
+
+namespace headrace {
+
+constexpr SnapshotKind kTablesKind{.name = "table", .version = 1, .shares_parts = true};
+/// The name under which `EmbeddingTable::save` stores its table.
+constexpr std::string_view kLoneTable = "table";
+
+/// What a manifest says of one table.
+struct StoredTable {
+  std::string name;
+  EmbeddingOptions options;
+  uint64_t size = 0;
+  Counters counters;
+  /// Drawn for each save, so that a table can tell that these are its own contents.
+  uint64_t token = 0;
+  uint64_t whole_bytes = 0;  ///< Of the parts of the last whole save,
+  uint64_t whole_size = 0;   ///< and the rows that it had.
+  std::vector<StoredPart> parts;
+};
+
+struct StoredTables {
+  StoredTables() = default;
+  /// Throws a SnapshotError unless the manifest is one of tables.
+  StoredTables(const Json& manifest, uint64_t generation, const std::string& folder);
+
+  Json meta() const;
+  const StoredTable* find(const std::string& name) const;
+  std::vector<std::string> names() const;
+
+  uint64_t generation = 0;
+  std::vector<StoredTable> tables;
+  std::map<std::string, StoredPart> extras;
+};
+
+/// Calls `use` on that generation or else on the newest for which it throws no Damage, and warns of
+/// those that it passes over. Returns false if the folder has had no save.
+bool use_tables(FileSystem& files, const std::string& folder, std::optional<uint64_t> generation,
+                Progress& progress, const std::function<void(const StoredTables&)>& use);
+
+/// Adds the stored contents to a table that the caller has alone.
+void fill_table(Table& table, FileSystem& files, const std::string& folder,
+                const StoredTable& stored, int shard = 0, int num_shards = 1);
+
+std::shared_ptr<Table> load_table(std::string path, const EmbeddingResources& resources,
+                                  const TableChoice& choice,
+                                  const std::shared_ptr<FileSystem>& local = local_file_system());
+
+/// What `headrace inspect` prints, from the manifest alone.
+Json describe_tables(FileSystem& files, const std::string& folder, const Resources& resources);
+
+}  // namespace headrace
