@@ -3,6 +3,7 @@
 After changing an option, build and run: build/venv/bin/python scripts/generate_reference.py
 """
 
+import json
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ WIDER_TYPES = {
     "decimal": 'Literal["point", "comma", ".", ","]',
     "masks": "bool | str | Iterable[str]",
     "fill_values": "Mapping[str, float] | Iterable[str]",
+    "key_dtype": "object",
+    "value_dtype": "object",
     "pad": "Mapping[str, int] | Iterable[str]",
     "stack": "Mapping[str, str | Iterable[str]] | Iterable[str]",
 }
@@ -47,13 +50,17 @@ def python_type(field: Field) -> str:
     return "str | Iterable[str]" if field["type"] == "list[str]" else str(field["type"])
 
 
-def typed_dict(name: str, base: str, summary: str, fields: list[Field]) -> str:
-    lines = [f"class {name}({base}, total=False):", f'    """{summary}', "", "    Args:"]
+def docstring(summary: str, fields: list[Field]) -> list[str]:
+    lines = [f'    """{summary}', "", "    Args:"]
     for field in fields:
         default = f" By default {default_of(field)}." if default_of(field) else ""
         entry = f"{field['name']}: {field['help']}{default}"
         lines += textwrap.wrap(entry, 100, initial_indent=" " * 8, subsequent_indent=" " * 12)
-    lines += ['    """', ""]
+    return [*lines, '    """', ""]
+
+
+def typed_dict(name: str, base: str, summary: str, fields: list[Field]) -> str:
+    lines = [f"class {name}({base}, total=False):", *docstring(summary, fields)]
     lines += [f"    {field['name']}: {python_type(field)} | None" for field in fields]
     return "\n".join(lines)
 
@@ -82,10 +89,35 @@ def keyword_types() -> str:
         typed_dict("EvaluateKeywords", "Resources", "How to evaluate.", CATALOG["evaluate"]),
         typed_dict("ReadOptions", "TypedDict", "How files are read.", CATALOG["read"]),
         typed_dict("LoaderOptions", "Resources", "What a loader gives, and to whom.", loading),
+        typed_dict(
+            "TableResources", "Resources", "What a table may use.", own_resources("table_resources")
+        ),
+        typed_dict("TableOptions", "TableResources", "What a table holds.", CATALOG["table"][1:]),
     ]
     for learner in CATALOG["learners"]:
         name, summary = f"{learner['class_name']}Options", "Options, which decide the model."
         classes.append(typed_dict(name, "TypedDict", summary, learner["options"]))
+    return "\n\n\n".join([header, *classes]) + "\n"
+
+
+def optimizer_classes() -> str:
+    names = sorted(
+        [*(each["name"] for each in CATALOG["optimizers"]), "Optimizer"],
+        key=lambda name: (not name.isupper(), name),
+    )
+    header = (
+        f'"""Optimizers for an ``EmbeddingTable``.\n\n{NOTICE}\n"""\n\n'
+        "from dataclasses import dataclass\n\n"
+        "from ._optimizer import Optimizer\n\n"
+        f"__all__ = {json.dumps(names)}"
+    )
+    classes = []
+    for optimizer in CATALOG["optimizers"]:
+        lines = ["@dataclass(frozen=True)", f"class {optimizer['name']}(Optimizer):"]
+        lines += docstring(optimizer["help"], optimizer["options"])
+        for field in optimizer["options"]:
+            lines.append(f"    {field['name']}: float = {default_of(field)}")
+        classes.append("\n".join(lines))
     return "\n\n\n".join([header, *classes]) + "\n"
 
 
@@ -133,6 +165,20 @@ def reference_page() -> str:
             "For `hr.Loader(...)`, which also takes the resources. See [Loader](loader.md).",
             CATALOG["loader"] + own_resources("loader_resources"),
         ),
+        section(
+            "EmbeddingTable",
+            "For `hr.EmbeddingTable(...)`, which also takes an `optimizer` and the resources. See "
+            "[Embedding tables](embeddings.md).",
+            [
+                CATALOG["table"][0] | {"default": None},
+                *CATALOG["table"][1:],
+                *own_resources("table_resources"),
+            ],
+        ),
+        *(
+            section(each["name"], f"{each['help']} In `hr.optimizers`.", each["options"])
+            for each in CATALOG["optimizers"]
+        ),
         section("Evaluation", "For `evaluate`.", CATALOG["evaluate"]),
         section("Resources", "For every call that reads data.", CATALOG["resources"]),
         section(
@@ -147,6 +193,7 @@ def reference_page() -> str:
 def generated_files() -> dict[Path, str]:
     return {
         ROOT / "python/headrace/_options.py": keyword_types(),
+        ROOT / "python/headrace/optimizers.py": optimizer_classes(),
         ROOT / "docs/reference.md": reference_page(),
     }
 

@@ -92,7 +92,8 @@ void without_gil(const std::function<void()>& work) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void supervise(Resources& resources, OnTerminate on_terminate, const std::function<void()>& work) {
+void supervise(Resources& resources, OnTerminate on_terminate, const std::function<void()>& work,
+               const std::vector<std::atomic<bool>*>& more_stops) {
   std::atomic<bool> stop = false;
   Mailbox mailbox;
   resources.stop = &stop;
@@ -118,6 +119,9 @@ void supervise(Resources& resources, OnTerminate on_terminate, const std::functi
       if (!interrupt) interrupt = std::current_exception();
     }
     if (interrupt || (termination && termination->requested())) stop = true;
+    for (std::atomic<bool>* other : more_stops) {
+      if (stop) *other = running;
+    }
   }
   thread.join();
   if (stop && failure) show_unless_interrupted(failure);

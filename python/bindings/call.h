@@ -40,6 +40,8 @@ enum class OnTerminate : uint8_t { kEndAtOnce, kStopFirst };
 /// Runs `work` on a thread that is gone on return, after wiring `resources` to this one, which runs
 /// Python's signal handlers meanwhile. If a handler raises, the work is stopped and the exception
 /// is raised once it has. Messages go to a replaced `sys.stderr`, from this thread.
-void supervise(Resources& resources, OnTerminate on_terminate, const std::function<void()>& work);
+/// `more_stops` are set along with that of `resources`, and cleared afterwards.
+void supervise(Resources& resources, OnTerminate on_terminate, const std::function<void()>& work,
+               const std::vector<std::atomic<bool>*>& more_stops = {});
 
 }  // namespace headrace::python

@@ -14,6 +14,7 @@ NB_MODULE(_native, module) {
   module.def("describe_catalog", [] { return to_str(to_text(describe_catalog())); });
   bind_dataset(module);
   bind_columns(module);
+  bind_embedding(module);
   bind_loader(module);
   bind_model(module);
 }

@@ -6,19 +6,22 @@ Example:
     >>> model.evaluate("test/")["auc"]
 """
 
-from . import _native
+from . import _native, optimizers
 from ._dataset import Dataset
 from ._errors import DataError, Error, IoError, OptionError, ResourceError, SnapshotError
 from ._expression import Expression, col
 from ._learners import GradientBoostedTrees, Learner
 from ._loader import Loader
 from ._model import Model
+from ._table import EmbeddingTable
+from ._table_checkpoint import TableCheckpoint
 
 __version__: str = _native.version
 
 __all__ = [
     "DataError",
     "Dataset",
+    "EmbeddingTable",
     "Error",
     "Expression",
     "GradientBoostedTrees",
@@ -29,5 +32,7 @@ __all__ = [
     "OptionError",
     "ResourceError",
     "SnapshotError",
+    "TableCheckpoint",
     "col",
+    "optimizers",
 ]

@@ -30,6 +30,9 @@ EVALUATE = _by_name(CATALOG["evaluate"])
 READ = _by_name(CATALOG["read"])
 LOADER = _by_name(CATALOG["loader"])
 LOADER_RESOURCES = _by_name(CATALOG["loader_resources"])
+TABLE = _by_name(CATALOG["table"])
+TABLE_RESOURCES = _by_name(CATALOG["table_resources"])
+OPTIMIZERS = {each["name"]: _by_name(each["options"]) for each in CATALOG["optimizers"]}
 
 # The engine takes these as lists of "name:value", and Python also as dicts.
 PAIRED = ("column_types", "dtypes", "fill_values", "pad", "stack")
@@ -109,7 +112,9 @@ def _convert(name: str, value: object, declared: str) -> object:
         return value
     if name in PAIRED and isinstance(value, Mapping):
         return [f"{key}:{each}" for key, item in value.items() for each in _paired(name, item)]
-    if name == "float_dtype":
+    if name == "key_dtype" and value in (str, bytes, "str"):
+        return "string"
+    if name in ("float_dtype", "key_dtype", "value_dtype"):
         return _paired(name, value)[0]
     if declared == "list[str]":
         return to_names(name, value)

@@ -148,6 +148,46 @@ class LoaderOptions(Resources, total=False):
     workers: int | None
 
 
+class TableResources(Resources, total=False):
+    """What a table may use.
+
+    Args:
+        backend: Where the rows are, as redis://host:port/name. By default, in this process.
+        timeout: Seconds that a Redis server may stay silent. By default 10.
+    """
+
+    backend: str | None
+    timeout: float | None
+
+
+class TableOptions(TableResources, total=False):
+    """What a table holds.
+
+    Args:
+        key_dtype: The type of the keys. By default int64.
+        value_dtype: How rows are stored. By default float32, which is also what calls take and
+            give.
+        initializer: How the row of an unseen key is drawn. By default uniform.
+        init_scale: The bound of uniform, or the standard deviation of normal. By default 0.05.
+        seed: With the key, decides the row of an unseen key. By default 0.
+        min_count: A key gets a row once it has had this many gradients. By default 1.
+        max_age: Remove a row that this many writing calls in a row have left alone.
+        max_size: A call that leaves more rows than this removes some, down to 90% of it.
+        eviction: Which rows max_size removes: by default those written least recently, and with lfu
+            those written least often.
+    """
+
+    key_dtype: object | None
+    value_dtype: object | None
+    initializer: Literal["uniform", "normal", "zeros"] | None
+    init_scale: float | None
+    seed: int | None
+    min_count: int | None
+    max_age: int | None
+    max_size: int | None
+    eviction: Literal["lru", "lfu"] | None
+
+
 class GradientBoostedTreesOptions(TypedDict, total=False):
     """Options, which decide the model.
 

@@ -1,0 +1,90 @@
+"""What the embedding layers for PyTorch and Keras share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._errors import DataError, OptionError, SnapshotError
+from ._table import EmbeddingTable
+from ._table_arrays import as_bags, as_floats, flatten
+from .optimizers import Adagrad
+
+
+def table_for(
+    dim: int | None, table: EmbeddingTable | None, options: Mapping[str, Any]
+) -> EmbeddingTable:
+    if table is None and not isinstance(dim, EmbeddingTable):
+        return EmbeddingTable(dim, **{"optimizer": Adagrad(), **options})
+    if not isinstance(table, EmbeddingTable) or options or dim not in (None, table.dim):
+        raise OptionError("Give either dim and a table's options, or table= an EmbeddingTable.")
+    return table
+
+
+class Lookup:
+    """One use of a table in a forward pass, kept until its gradient has been applied."""
+
+    def __init__(
+        self,
+        table: EmbeddingTable,
+        keys: ArrayLike,
+        padding_key: int | str | None = None,
+        combiner: str | None = None,
+        offsets: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+    ) -> None:
+        # Copies, since a framework may use its buffers again.
+        array = table._keys(keys).copy()
+        bags, shape = None, array.shape
+        if combiner is not None:
+            (starts, factors, code), shape = as_bags(array, offsets, weights, combiner)
+            bags = (starts.copy(), None if factors is None else factors.ravel().copy(), code)
+        array = array.ravel()
+        if padding_key is not None:
+            kept = array != padding_key
+            if isinstance(padding_key, str):
+                kept &= array != padding_key.encode()
+            # Without pooling, each key is a bag, and an empty bag gives zeros.
+            starts, factors, code = bags or (np.arange(array.size + 1), None, 0)
+            if starts.min() < 0 or starts.max() > array.size:
+                raise DataError(f"offsets must lie from 0 to the number of keys, {array.size}.")
+            counts = np.concatenate([[0], np.cumsum(kept)])
+            bags = (counts[starts], None if factors is None else factors[kept], code)
+            array = array[kept]
+        self._table, self._keys, self._bags = table, flatten(array), bags
+        self._shape = (*shape, table.dim)
+
+    def rows(self) -> NDArray[np.float32]:
+        rows = np.empty(self._shape, np.float32)
+        if self._bags is None:
+            self._table._native.lookup(self._keys, rows)
+        else:
+            self._table._native.lookup_pooled(self._keys, self._bags, rows)
+        return rows
+
+
+def take_step(table: EmbeddingTable, gradients: Iterable[tuple[Lookup, ArrayLike]]) -> None:
+    """However many features use the table, each row takes one step."""
+    table._native.apply_gradients(
+        [
+            (lookup._keys, as_floats("gradients", values, lookup._shape), lookup._bags)
+            for lookup, values in gradients
+        ]
+    )
+
+
+def mark_of(table: EmbeddingTable) -> list[int]:
+    """Stands for a table among a model's weights, so that loading those alone is noticed."""
+    return [-1, -1] if table._is_shared else [table.step, len(table)]
+
+
+def check_mark(table: EmbeddingTable, mark: list[int], way_out: str) -> None:
+    own = mark_of(table)
+    if -1 not in (*mark, *own) and mark != own:
+        raise SnapshotError(
+            f"These weights belong with a table of {mark[1]:,} rows after {mark[0]:,} steps, and "
+            f"this one has {own[1]:,} after {own[0]:,}. They do not hold the table. {way_out}"
+        )

@@ -1,0 +1,208 @@
+"""A layer whose rows are in an EmbeddingTable."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from .._errors import OptionError, SnapshotError
+from .._layer import Lookup, check_mark, mark_of, table_for, take_step
+from .._table import EmbeddingTable, to_keywords
+from .._table_arrays import Combiner
+from .._table_checkpoint import TableCheckpoint
+from ._host import on_host, with_gradient
+
+_WAY_OUT = "Save the model as a .keras file, or with headrace.keras.Checkpoint."
+_KERAS_ARGUMENTS = ("name", "dtype", "trainable", "activity_regularizer")
+
+
+class _Steps(keras.constraints.Constraint):  # type: ignore[misc]
+    """Gathers a table's gradients. As a constraint, it is called once after each optimizer step."""
+
+    def __init__(self, table: EmbeddingTable) -> None:
+        self._table = table
+        self._waiting: list[tuple[int, Lookup, Any]] = []
+
+    def receive(self, number: int, lookup: Lookup, gradient: Any) -> Any:
+        self._waiting.append((number, lookup, np.array(gradient, np.float32)))
+        return np.zeros(1, np.float32)
+
+    def __call__(self, anchor: Any) -> Any:
+        return on_host(self._step, (1,), keras.ops.convert_to_tensor(anchor))
+
+    def _step(self, anchor: Any) -> Any:
+        # A graph delivers them in any order, and sums depend on it.
+        waiting, self._waiting = sorted(self._waiting, key=lambda each: each[0]), []
+        if waiting:
+            take_step(self._table, [each[1:] for each in waiting])
+        return np.zeros(1, np.float32)
+
+
+@keras.saving.register_keras_serializable("headrace", "Table")
+class _Table(keras.layers.Layer):  # type: ignore[misc]
+    """What Keras sees of a table: one for all layers that share it, so that it is saved once.
+
+    Its one weight stays 0. Lookups read it and steps write it, which keeps them in order.
+    """
+
+    def __init__(self, table: EmbeddingTable, is_loading: bool = False) -> None:
+        super().__init__(dtype="float32")
+        self.table = table
+        self.supports_jit = False
+        self._is_loading = is_loading
+        self._unmet_mark: Any = None
+        self._numbers = itertools.count()
+        self._steps = _Steps(table)
+        learns = table.learning_rate is not None
+        self.anchor = self.add_weight(
+            (1,), "zeros", name="anchor", trainable=learns, constraint=self._steps, autocast=False
+        )
+        self.built = True
+        _TABLES[id(table)] = self
+
+    def look_up(self, make: Callable[..., Lookup], shape: Any, *tensors: Any) -> Any:
+        if self._unmet_mark is not None:
+            check_mark(self.table, self._unmet_mark.tolist(), _WAY_OUT)
+        number, steps = next(self._numbers), self._steps
+
+        def forward(anchor: Any, *inputs: Any) -> Any:
+            return on_host(lambda _, *arrays: make(*arrays).rows(), shape, anchor, *inputs)
+
+        def receive(gradient: Any, *arrays: Any) -> Any:
+            return steps.receive(number, make(*arrays), gradient)
+
+        def backward(gradient: Any, *inputs: Any) -> Any:
+            return on_host(receive, (1,), gradient, *inputs)
+
+        return with_gradient(forward, backward, keras.ops.convert_to_tensor(self.anchor), *tensors)
+
+    def save_own_variables(self, store: Any) -> None:
+        keras.ops.convert_to_numpy(self.anchor)  # Waits for the last step.
+        store["mark"] = np.array(mark_of(self.table))
+
+    def load_own_variables(self, store: Any) -> None:
+        self._unmet_mark = np.array(store["mark"])
+        if not self._is_loading:
+            mark, self._unmet_mark = self._unmet_mark, None
+            check_mark(self.table, mark.tolist(), _WAY_OUT)
+
+    def save_assets(self, folder: str) -> None:
+        if not self.table._is_shared:
+            self.table.save(folder)
+
+    def load_assets(self, folder: str | None) -> None:
+        if not self.table._is_shared and (
+            folder is None or TableCheckpoint(folder, {"table": self.table}).restore() is None
+        ):
+            raise SnapshotError(
+                "The saved model lacks the rows of a table. Restore it from a copy."
+            )
+        self._is_loading, self._unmet_mark = False, None
+
+    def get_config(self) -> dict[str, Any]:
+        if self.table._is_shared:
+            return {"backend": re.sub("//.*@", "//", self.table._resources["backend"])}
+        return {"options": self.table._options(), "memory": self.table._resources.get("memory")}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> _Table:
+        if "backend" in config:
+            return cls(EmbeddingTable.load(config["backend"]))
+        options = to_keywords(config["options"])
+        return cls(EmbeddingTable(**options, memory=config["memory"]), is_loading=True)
+
+
+_TABLES: weakref.WeakValueDictionary[int, _Table] = weakref.WeakValueDictionary()
+
+
+@keras.saving.register_keras_serializable("headrace")
+class DynamicEmbedding(keras.layers.Layer):  # type: ignore[misc]
+    """Like ``Embedding``, for any ids and with no number of them fixed in advance.
+
+    Each step of the model's optimizer also takes a step of the table's own.
+
+    Args:
+        dim: Values in each row.
+        table: An ``EmbeddingTable`` to use in place of a new one. Layers may share it.
+        combiner: Pools the keys along their last axis, or by the ``offsets`` of a call.
+        padding_key: A key that gives zeros, counts in no bag and never gets a row.
+        **options: Those of a layer, and of a new table. Its ``optimizer`` is Adagrad by default.
+    """
+
+    __module__ = "headrace.keras"
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        *,
+        table: EmbeddingTable | None = None,
+        combiner: Combiner | None = None,
+        padding_key: int | str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**{key: options.pop(key) for key in _KERAS_ARGUMENTS if key in options})
+        if combiner not in (None, "sum", "mean", "sqrtn"):
+            raise OptionError(f"combiner is {combiner!r}, but must be 'sum', 'mean' or 'sqrtn'.")
+        if self.compute_dtype == "float16":
+            raise OptionError(
+                "With float16, Keras scales the loss, and the table would not know by how much. "
+                "Use mixed_bfloat16."
+            )
+        table = table_for(dim, table, options)
+        self.combiner, self.padding_key = combiner, padding_key
+        self.supports_jit = False
+        self.autocast = False
+        self._rows = _TABLES.get(id(table)) or _Table(table)
+        if not self.trainable:
+            self._rows.trainable = False
+        self.built = True
+
+    @property
+    def table(self) -> EmbeddingTable:
+        return self._rows.table
+
+    def call(self, inputs: Any, offsets: Any = None, weights: Any = None) -> Any:
+        table, padding_key, combiner = self.table, self.padding_key, self.combiner
+        pooling = {"offsets": offsets, "weights": weights}
+        given = {name: tensor for name, tensor in pooling.items() if tensor is not None}
+        names = tuple(given)
+
+        def make(keys: Any, *more: Any) -> Lookup:
+            return Lookup(table, keys, padding_key, combiner, **dict(zip(names, more, strict=True)))
+
+        shape = self.compute_output_spec(inputs, offsets, weights).shape
+        rows = self._rows.look_up(make, shape, inputs, *given.values())
+        return keras.ops.cast(rows, self.compute_dtype)
+
+    def compute_output_spec(self, inputs: Any, offsets: Any = None, weights: Any = None) -> Any:
+        if self.combiner is None and (offsets is not None or weights is not None):
+            raise OptionError("offsets and weights are for pooling. Give the layer a combiner.")
+        if "float" in keras.backend.standardize_dtype(inputs.dtype):
+            raise OptionError(
+                "The keys are floats, which cannot tell large ids apart. Give their keras.Input "
+                "the dtype 'int64'."
+            )
+        if offsets is None:
+            shape = self.compute_output_shape(tuple(inputs.shape))
+        else:
+            shape = (offsets.shape[0] and offsets.shape[0] - 1, self.table.dim)
+        return keras.KerasTensor(shape, self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return (*(input_shape[:-1] if self.combiner else input_shape), self.table.dim)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {key: value for key, value in super().get_config().items() if key in _KERAS_ARGUMENTS}
+        rows = keras.saving.serialize_keras_object(self._rows)
+        return own | {"table": rows, "combiner": self.combiner, "padding_key": self.padding_key}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> DynamicEmbedding:
+        rows = keras.saving.deserialize_keras_object(config["table"])
+        return cls(**config | {"table": rows.table})

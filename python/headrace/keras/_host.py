@@ -1,0 +1,56 @@
+"""Calling NumPy functions from within each back end's graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+Function = Callable[..., Any]
+Shape = Sequence[int | None]
+
+
+def on_host(function: Function, shape: Shape, *tensors: Any) -> Any:
+    """Return the float32 result of ``function``, which runs each time that the graph does."""
+    backend = keras.backend.backend()
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        return tf.ensure_shape(tf.numpy_function(function, tensors, tf.float32), shape)
+    if backend == "jax":
+        import jax
+        from jax.experimental import io_callback
+
+        def with_arrays(*arrays: Any) -> Any:
+            return function(*map(np.asarray, arrays))
+
+        return io_callback(with_arrays, jax.ShapeDtypeStruct(tuple(shape), np.float32), *tensors)
+    return keras.ops.convert_to_tensor(function(*map(keras.ops.convert_to_numpy, tensors)))
+
+
+def with_gradient(forward: Function, backward: Function, anchor: Any, *tensors: Any) -> Any:
+    """Return ``forward(anchor, *tensors)``. The anchor's gradient is ``backward(g, *tensors)``."""
+    backend = keras.backend.backend()
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        def in_tensorflow(own: Any) -> Any:
+            return forward(own, *tensors), lambda g: backward(tf.convert_to_tensor(g), *tensors)
+
+        return tf.custom_gradient(in_tensorflow)(tf.convert_to_tensor(anchor))
+    if backend == "jax":
+        import jax
+
+        in_jax = jax.custom_vjp(forward)
+        in_jax.defvjp(
+            lambda own, *rest: (forward(own, *rest), rest),
+            lambda rest, g: (backward(g, *rest), *[None] * len(rest)),
+        )
+        return in_jax(anchor, *tensors)
+
+    def in_torch(own: Any) -> Any:
+        return forward(own, *tensors), lambda *_, upstream: backward(upstream, *tensors)
+
+    return keras.ops.custom_gradient(in_torch)(anchor)
