@@ -78,7 +78,7 @@ def test_the_wheel_carries_the_licences_of_what_it_bundles(wheel):
     with zipfile.ZipFile(wheel) as archive:
         notices = [Path(name) for name in archive.namelist() if "/licenses/bundled/" in name]
     assert {notice.parent.name for notice in notices} >= {
-        *("pyarrow", "highway", "fmt", "xxhash"),
+        *("pyarrow", "highway", "fmt", "xxhash", "hiredis"),
         *("nlohmann-json", "cli11", "nanobind", "robin-map"),
     }
 

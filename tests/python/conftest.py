@@ -1,7 +1,10 @@
+import uuid
+
 import pytest
 
 pytest.register_assert_rewrite("tests.python.support")
 
+from tests.python import servers  # noqa: E402
 from tests.python.support import fit, make_table, write  # noqa: E402
 
 
@@ -31,3 +34,14 @@ def model_path(model, tmp_path_factory):
 def long_path(tmp_path_factory):
     """Enough rows for several tiles, and for a run to be caught in the middle."""
     return write(make_table(60_000, seed=1), tmp_path_factory.mktemp("data") / "long.csv")
+
+
+@pytest.fixture(scope="session")
+def redis_port(tmp_path_factory):
+    with servers.redis(tmp_path_factory.mktemp("redis")) as (port, _):
+        yield port
+
+
+@pytest.fixture
+def redis_uri(redis_port):
+    return f"redis://127.0.0.1:{redis_port}/{uuid.uuid4().hex}"

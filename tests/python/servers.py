@@ -1,4 +1,4 @@
-"""A real S3 server and an emulator of GCS, on loopback."""
+"""Real S3 and Redis servers and an emulator of GCS, on loopback."""
 
 import contextlib
 import os
@@ -105,3 +105,15 @@ def gcs(folder):
             anonymous=True, scheme="http", endpoint_override=f"127.0.0.1:{port}"
         )
         yield "gs", {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}"}, files
+
+
+@contextlib.contextmanager
+def redis(folder, *options, port=None):
+    """Yield the port and the process."""
+    program = shutil.which("redis-server")
+    assert program, "redis-server is not on PATH. `make test` installs it."
+    port, log = port or free_ports(1)[0], folder / "log"
+    line = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
+    with log.open("w") as out, started(line, stdout=out, cwd=folder) as server:
+        once_up(lambda: socket.create_connection(("127.0.0.1", port)).close(), server, log)
+        yield port, server

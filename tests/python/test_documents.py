@@ -44,7 +44,7 @@ def test_the_python_page_runs_and_names_everything(clicks):
     assert [name for name in hr.__all__ + members if name not in page] == []
 
 
-@pytest.mark.parametrize("page", ["data.md", "loader.md"])
+@pytest.mark.parametrize("page", ["data.md", "loader.md", "embeddings.md", "layers.md"])
 def test_a_page_of_python_runs(clicks, page):
     run_script(blocks(page, "python"))
 

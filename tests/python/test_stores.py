@@ -228,3 +228,25 @@ def test_hdfs_without_hadoop_says_what_it_needs(monkeypatch, tmp_path):
     for name in ("HADOOP_HOME", "ARROW_LIBHDFS_DIR"):
         monkeypatch.setenv(name, str(tmp_path))
     assert "HADOOP_HOME" in error_of(run("inspect", "hdfs://127.0.0.1:9/t", status=1))
+
+
+def test_tables_and_their_changes_and_tfras_files(store):
+    table = hr.EmbeddingTable(3, optimizer=hr.optimizers.Adam())
+    for count in (5000, 10):
+        table.apply_gradients(np.arange(count), np.ones((count, 3)))
+        table.save(store / "t")
+    assert len(store.names("t")) == 3
+    table.save_to_file(store / "pair")
+    table.export_tfra(store / "tfra", "users")
+    copies = [hr.EmbeddingTable(**table.options) for _ in range(2)]
+    copies[0].load_from_file(store / "pair")
+    copies[1].import_tfra(store / "tfra")
+    for copy in (hr.EmbeddingTable.load(store / "t"), *copies):
+        np.testing.assert_array_equal(copy.lookup(np.arange(5000)), table.lookup(np.arange(5000)))
+
+    older, newer = (hr.TableCheckpoint(store / "run", {"t": table}) for _ in range(2))
+    older.save()
+    newer.save()
+    for _ in range(2):
+        with pytest.raises(hr.SnapshotError, match="taken over"):
+            older.save()
