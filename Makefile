@@ -50,7 +50,7 @@ test-python: build $(VENV)/.group-test servers ## Run the Python tests (PYTEST_A
 
 test-all: test test-slow test-asan test-tsan ## Add sanitizers, slow tests and other versions
 
-test-slow: build $(VENV)/.group-test
+test-slow: build $(VENV)/.group-test servers
 	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
 
 test-asan: SANITIZE = address,undefined
@@ -81,7 +81,8 @@ format: $(VENV)/.group-lint ## Format all code
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 
-bench: build $(VENV)/.group-bench ## Measure beside other libraries (BENCH_ARGS)
+bench: configure-tests build $(VENV)/.group-bench ## Measure beside other libraries (BENCH_ARGS)
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_table_bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 wheel: $(VENV)/.created ## Build a wheel in dist/
@@ -91,7 +92,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
 
 servers:
-	@command -v weed >/dev/null || scripts/install_servers.sh $(SERVERS)
+	@scripts/install_servers.sh $(SERVERS)
 
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.created:

@@ -15,7 +15,7 @@ from typing import Any
 from benchmarks import tables, tools
 from benchmarks.bench import HEADRACE_COMMAND, Bench
 from benchmarks.launcher import status_mib
-from benchmarks.suites import accuracy, checkpoint, loader, memory, predict, speed
+from benchmarks.suites import accuracy, checkpoint, embedding, loader, memory, predict, speed
 
 SUITES = {
     "speed": speed.run,
@@ -24,8 +24,9 @@ SUITES = {
     "checkpoint": checkpoint.run,
     "accuracy": accuracy.run,
     "loader": loader.run,
+    "embedding": embedding.run,
 }
-HEADRACE_ONLY = ("memory", "checkpoint", "loader")
+HEADRACE_ONLY = ("memory", "checkpoint", "loader", "embedding")
 
 
 def parse_arguments() -> argparse.Namespace:
