@@ -40,7 +40,9 @@ def _measured(work: Callable[[], object]) -> tuple[float, float]:
     return measures
 
 
-def _fill(table: hr.EmbeddingTable, keys: int, after_each: Callable[[], None] = lambda: None) -> None:
+def _fill(
+    table: hr.EmbeddingTable, keys: int, after_each: Callable[[], None] = lambda: None
+) -> None:
     rows = np.random.default_rng(0).standard_normal((BATCH, DIM), np.float32) / 100
     for first in range(0, keys, BATCH):
         count = min(BATCH, keys - first)

@@ -55,7 +55,9 @@ void on_halves(size_t count, Work work) {
 class Ours {
  public:
   explicit Ours(size_t /*keys*/) : table_({.dim = kDim}, resources()) {}
-  void insert(Batch keys, const Row* rows) { table_.upsert(keys, {rows->data(), keys.size() * kDim}); }
+  void insert(Batch keys, const Row* rows) {
+    table_.upsert(keys, {rows->data(), keys.size() * kDim});
+  }
   void look_up(Batch keys, Row* rows) { table_.lookup(keys, {rows->data(), keys.size() * kDim}); }
 
  private:
@@ -118,7 +120,8 @@ class Abseil {
     on_threads([&](size_t own) {
       Map& map = maps_[own].map;
       for (size_t i = 0; i < keys.size(); ++i) {
-        if (i + kAhead < keys.size() && owner(keys[i + kAhead]) == own) map.prefetch(keys[i + kAhead]);
+        if (i + kAhead < keys.size() && owner(keys[i + kAhead]) == own)
+          map.prefetch(keys[i + kAhead]);
         if (owner(keys[i]) != own) continue;
         row(map.try_emplace(keys[i], own * room_ + map.size()).first->second) = rows[i];
       }
@@ -132,7 +135,8 @@ class Abseil {
         if (i >= begin + 2 * kAhead) rows[i - 2 * kAhead] = *found[i % found.size()];
         if (i < end) maps_[owner(keys[i])].map.prefetch(keys[i]);
         if (const size_t j = i - kAhead; i >= begin + kAhead && j < end) {
-          prefetch(*(found[j % found.size()] = &row(maps_[owner(keys[j])].map.find(keys[j])->second)));
+          prefetch(
+              *(found[j % found.size()] = &row(maps_[owner(keys[j])].map.find(keys[j])->second)));
         }
       }
     });
@@ -219,13 +223,15 @@ void run(size_t count) {
     seconds = INFINITY;
     for (int attempt = 0; attempt < kLookupTries; ++attempt) {
       const headrace::Stopwatch clock;
-      for (size_t i = 0; i < keys.size(); i += kBatch) table.look_up(Batch(keys).subspan(i, kBatch), rows);
+      for (size_t i = 0; i < keys.size(); i += kBatch)
+        table.look_up(Batch(keys).subspan(i, kBatch), rows);
       seconds = std::min(seconds, clock.seconds());
     }
     for (size_t i = 0; i < kBatch; ++i) {
       HEADRACE_CHECK(rows[i].back() == static_cast<float>(drawn[drawn.size() - kBatch + i] % 1000));
     }
-    fmt::print(R"(, "{}": {})", is_zipf ? "zipf" : "uniform", static_cast<double>(keys.size()) / seconds);
+    fmt::print(R"(, "{}": {})", is_zipf ? "zipf" : "uniform",
+               static_cast<double>(keys.size()) / seconds);
   }
   fmt::print("}}\n");
 }

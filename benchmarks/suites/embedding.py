@@ -82,11 +82,18 @@ def _storage(bench: Bench, keys: int) -> Section:
             Target("Saving adds", result["saving_mib"], "under", 64, "{:.0f} MiB"),
             Target("Loading adds", result["loading_mib"], "under", 64, "{:.0f} MiB"),
             *(
-                Target(f"Rate of {ours} over {plain}", seconds[plain] / seconds[ours], "at least", 0.7)
+                Target(
+                    f"Rate of {ours} over {plain}", seconds[plain] / seconds[ours], "at least", 0.7
+                )
                 for ours, plain in pairs
             ),
             *(
-                Target(f"Time to {name} over that for a quarter", ratio(seconds[name], quarter.get(name)), "under", 5)
+                Target(
+                    f"Time to {name} over that for a quarter",
+                    ratio(seconds[name], quarter.get(name)),
+                    "under",
+                    5,
+                )
                 for name in ("save", "load")
             ),
         ]

@@ -136,8 +136,7 @@ class TableCheckpoint::Impl {
   bool has_only_a_torn_save() const {
     if (generations() != std::vector<uint64_t>{1}) return false;
     const std::string text = read_whole(*files_->open(join_path(folder_, SnapshotFile{1}.name())));
-    return !text.ends_with("\n}\n") &&
-           Snapshot::kind_at(*files_, folder_) == "";
+    return !text.ends_with("\n}\n") && Snapshot::kind_at(*files_, folder_) == "";
   }
 
   StoredTables last_save() const {

@@ -56,14 +56,16 @@ TEST(KeyGroups, ListEveryPlaceOfEachKeyInOrder) {
   for (const size_t count : {0, 1, 50, 30'000}) {
     std::vector<int64_t> keys(count);
     std::map<int64_t, std::vector<uint32_t>> plain;
-    for (uint32_t i = 0; i < count; ++i) plain[keys[i] = draws.below(1 + draws.below(count))].push_back(i);
+    for (uint32_t i = 0; i < count; ++i)
+      plain[keys[i] = draws.below(1 + draws.below(count))].push_back(i);
     Call call(3, count, nullptr);
     KeyGroups groups;
     groups.fill(call, keys);
     ASSERT_EQ(groups.size(), plain.size());
     for (const KeyGroups::Group& group : std::span(groups.groups).first(groups.size())) {
       std::vector<uint32_t> places;
-      for (uint32_t at = group.first; at != KeyGroups::kEnd; at = groups.next[at]) places.push_back(at);
+      for (uint32_t at = group.first; at != KeyGroups::kEnd; at = groups.next[at])
+        places.push_back(at);
       ASSERT_EQ(places, plain[keys[group.first]]);
       ASSERT_EQ(group.count, places.size());
     }

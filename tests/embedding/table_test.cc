@@ -1,6 +1,6 @@
 #include <atomic>
-#include <set>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "embedding/table_snapshot.h"
@@ -40,7 +40,8 @@ uint64_t digest(const EmbeddingTable& table, size_t range) {
 
 TEST(EmbeddingTable, EveryInstructionSetAndThreadCountGivesTheSameBits) {
   using namespace optimizers;
-  for (const Optimizer& optimizer : std::vector<Optimizer>{SGD(), Adagrad(), RowwiseAdagrad(), Adam(), FTRL{.l1 = 0.3}}) {
+  for (const Optimizer& optimizer :
+       std::vector<Optimizer>{SGD(), Adagrad(), RowwiseAdagrad(), Adam(), FTRL{.l1 = 0.3}}) {
     for (const char* dtype : {"float32", "float16", "bfloat16"}) {
       std::set<uint64_t> digests;
       int threads = 0;
@@ -48,7 +49,8 @@ TEST(EmbeddingTable, EveryInstructionSetAndThreadCountGivesTheSameBits) {
         EmbeddingResources resources;
         resources.threads = ++threads;
         EmbeddingTable table(
-            {.dim = 23, .value_dtype = dtype, .optimizer = optimizer, .initializer = "normal"}, resources);
+            {.dim = 23, .value_dtype = dtype, .optimizer = optimizer, .initializer = "normal"},
+            resources);
         for (uint64_t step = 0; step < 2; ++step) train(table, step, 13'000, 3000);
         digests.insert(digest(table, 4000));
       });
@@ -60,7 +62,8 @@ TEST(EmbeddingTable, EveryInstructionSetAndThreadCountGivesTheSameBits) {
 // Snapshots hold no unseen rows, and shards are found again by their keys, so neither may change.
 TEST(EmbeddingTable, UnseenRowsAndShardsAreThoseOfVersionOne) {
   EXPECT_EQ(to_hex(digest(EmbeddingTable({.dim = 5, .seed = 1}), 100)), "1c4586d6f3c640f9");
-  EXPECT_EQ(to_hex(digest(EmbeddingTable({.dim = 5, .initializer = "normal"}), 100)), "3ab1f45e861a655b");
+  EXPECT_EQ(to_hex(digest(EmbeddingTable({.dim = 5, .initializer = "normal"}), 100)),
+            "3ab1f45e861a655b");
   std::vector<int32_t> shards(4);
   EmbeddingTable::shard_of(keys_below(4), 1000, shards);
   EXPECT_EQ(shards, (std::vector<int32_t>{883, 255, 396, 145}));
@@ -103,9 +106,14 @@ TEST(EmbeddingTable, ThreadsSeeWholeWritesWhileItGrowsSpillsAndIsSaved) {
 // Returns whether the fault was met.
 bool save_through_fault(uint64_t operation, Fault fault, uint64_t seed) {
   const auto files = std::make_shared<SimulatedFileSystem>();
-  const EmbeddingOptions options{.dim = 3, .optimizer = optimizers::Adam(), .min_count = 2, .max_size = 150};
-  const auto make = [&] { return EmbeddingTable(std::make_shared<Table>(options, EmbeddingResources(), files)); };
-  const auto digest_of = [](const EmbeddingTable& a, const EmbeddingTable& b) { return combine(digest(a, 400), digest(b, 400)); };
+  const EmbeddingOptions options{
+      .dim = 3, .optimizer = optimizers::Adam(), .min_count = 2, .max_size = 150};
+  const auto make = [&] {
+    return EmbeddingTable(std::make_shared<Table>(options, EmbeddingResources(), files));
+  };
+  const auto digest_of = [](const EmbeddingTable& a, const EmbeddingTable& b) {
+    return combine(digest(a, 400), digest(b, 400));
+  };
   EmbeddingTable users = make();
   EmbeddingTable items = make();
   std::vector<uint64_t> digests = {digest_of(users, items)};
@@ -162,7 +170,8 @@ TEST(EmbeddingTable, AFaultInScratchIsAnErrorAndNeverAWrongRow) {
   for (const Fault fault : {Fault::kOneError, Fault::kFull}) {
     for (uint64_t operation = 0;; ++operation) {
       const auto files = std::make_shared<SimulatedFileSystem>();
-      EmbeddingTable table(std::make_shared<Table>(EmbeddingOptions{.dim = 1024}, resources, files));
+      EmbeddingTable table(
+          std::make_shared<Table>(EmbeddingOptions{.dim = 1024}, resources, files));
       const Outcome outcome = files->run(operation, fault, 0, [&] { table.upsert(keys, rows); });
       std::vector<float> found(rows.size());
       try {

@@ -24,7 +24,9 @@ def make_model(dense=False):
         item, history = rows(inputs["item"]), keras.ops.sum(rows(inputs["history"]) * counts, 1)
     else:
         item = DynamicEmbedding(table=table, name="rows")(inputs["item"])
-        history = DynamicEmbedding(table=table, combiner="sum", padding_key=0, name="bag")(inputs["history"])
+        history = DynamicEmbedding(table=table, combiner="sum", padding_key=0, name="bag")(
+            inputs["history"]
+        )
     head = keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(0))
     model = keras.Model(inputs, head(item * 10 * (history + 1)))
     model.compile(keras.optimizers.Adagrad(0.1, epsilon=1e-20), "mse")
@@ -70,10 +72,15 @@ def a_checkpoint_resumes_to_the_same_bits():
 
 def the_loaders_lists_are_bags_and_a_frozen_table_stays():
     data = {"seen": [[1, 2], [], [3], [2, 2, 4]], "y": np.float32([1, 0, 1, 0])}
-    inputs = {name: keras.Input((), dtype="int64", name=name) for name in ("seen__values", "seen__offsets")}
+    inputs = {
+        name: keras.Input((), dtype="int64", name=name)
+        for name in ("seen__values", "seen__offsets")
+    }
     for trainable in (True, False):
         layer = DynamicEmbedding(3, combiner="mean", trainable=trainable)
-        model = keras.Model(inputs, keras.layers.Dense(1)(layer(inputs["seen__values"], inputs["seen__offsets"])))
+        model = keras.Model(
+            inputs, keras.layers.Dense(1)(layer(inputs["seen__values"], inputs["seen__offsets"]))
+        )
         model.compile("sgd", "mse")
         model.fit(Loader(data, 2, label="y"), verbose=0)
         assert len(layer.table) == 4 * trainable

@@ -169,7 +169,10 @@ def test_an_unseen_row_depends_only_on_the_seed_and_the_key(make):
         (lambda t: t.lookup([1, None]), "Each must be an integer"),
         (lambda t: t.lookup([[1], [2, 3]]), "lookup_pooled"),
         (lambda t: t.upsert([1, 2**31], np.ones((2, 4))), "index 1 is 2147483648"),
-        (lambda t: t.upsert([1, 2], np.ones((4, 2))), r"shape \(4, 2\), but must have shape \(2, 4\)"),
+        (
+            lambda t: t.upsert([1, 2], np.ones((4, 2))),
+            r"shape \(4, 2\), but must have shape \(2, 4\)",
+        ),
         (lambda t: t.accum([1], [["a"] * 4]), "must be numbers"),
         (lambda t: t.apply_gradients([1], np.ones((1, 4))), "no optimizer"),
         (lambda t: t.lookup_pooled([1, 2], [0, 1]), "end with the number of keys, which is 2"),

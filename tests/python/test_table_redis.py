@@ -21,7 +21,9 @@ def filled(value, **options):
 
 
 def test_a_published_table_goes_on_as_the_original_would(redis_uri):
-    table = train(hr.EmbeddingTable(5, optimizer=hr.optimizers.Adam(), value_dtype="float16"), range(3))
+    table = train(
+        hr.EmbeddingTable(5, optimizer=hr.optimizers.Adam(), value_dtype="float16"), range(3)
+    )
     table.copy_to(redis_uri)
     shared = hr.EmbeddingTable.load(redis_uri)
     assert contents(train(shared, [3, 4])) == contents(train(table, [3, 4]))
@@ -37,7 +39,9 @@ def test_readers_switch_at_once_and_whole(redis_uri):
     tables = [filled(1), filled(2, value_dtype="float16", optimizer=hr.optimizers.Adagrad())]
     tables[0].copy_to(redis_uri)
     reader, seen = hr.EmbeddingTable.load(redis_uri), set()
-    publisher = threading.Thread(target=lambda: [tables[i % 2].copy_to(redis_uri) for i in range(12)])
+    publisher = threading.Thread(
+        target=lambda: [tables[i % 2].copy_to(redis_uri) for i in range(12)]
+    )
     publisher.start()
     while publisher.is_alive() or len(seen) < 2:
         if not publisher.is_alive():
@@ -55,7 +59,9 @@ def step_on(table, key):
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_processes_share_a_table(redis_uri, method):
-    table = hr.EmbeddingTable(2, initializer="zeros", optimizer=hr.optimizers.SGD(1), backend=redis_uri)
+    table = hr.EmbeddingTable(
+        2, initializer="zeros", optimizer=hr.optimizers.SGD(1), backend=redis_uri
+    )
     context = multiprocessing.get_context(method)
     workers = [context.Process(target=step_on, args=(table, key)) for key in range(2)]
     for worker in workers:

@@ -41,7 +41,10 @@ def test_narrow_rows_round_as_pytorch_does(dtype):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_steps_below_a_narrow_rows_precision_add_up(dtype):
-    table, keys = hr.EmbeddingTable(8, value_dtype=dtype, optimizer=hr.optimizers.SGD(1)), range(500)
+    table, keys = (
+        hr.EmbeddingTable(8, value_dtype=dtype, optimizer=hr.optimizers.SGD(1)),
+        range(500),
+    )
     unseen = table.lookup(keys)
     table.accum(keys, np.zeros((500, 8)))
     np.testing.assert_array_equal(table.lookup(keys), unseen)
@@ -80,7 +83,9 @@ def test_steps_match_pytorchs_sparse_ones(ours, theirs):
 @pytest.mark.parametrize("eviction", ["lru", "lfu"])
 @pytest.mark.parametrize("limits", [{"max_size": 100}, {"max_age": 5}, {"max_age": 20}], ids=str)
 def test_admission_and_eviction_keep_the_keys_that_the_manual_says(eviction, limits):
-    table = hr.EmbeddingTable(2, optimizer=hr.optimizers.SGD(), min_count=3, eviction=eviction, **limits)
+    table = hr.EmbeddingTable(
+        2, optimizer=hr.optimizers.SGD(), min_count=3, eviction=eviction, **limits
+    )
     random, rows, waiting = np.random.default_rng(0), {}, {}
     for clock in range(1, 80):
         keys = (400 * random.random(60) ** 2).astype(int)
@@ -95,7 +100,9 @@ def test_admission_and_eviction_keep_the_keys_that_the_manual_says(eviction, lim
                 for key in [key for key, (_, last) in kept.items() if clock - last >= age]:
                     del kept[key]
             if len(kept) > limits.get("max_size", np.inf):
-                for key in sorted(kept, key=lambda k: (*kept[k][:: 1 if eviction == "lfu" else -1], code_of(k)))[:-90]:
+                for key in sorted(
+                    kept, key=lambda k: (*kept[k][:: 1 if eviction == "lfu" else -1], code_of(k))
+                )[:-90]:
                     del kept[key]
         assert contents(table).keys() == rows.keys()
     assert 20 < len(table) < 350
@@ -110,7 +117,9 @@ def code_of(key):
 
 
 def test_an_evicted_key_returns_with_fresh_state():
-    table, fresh = (hr.EmbeddingTable(8, optimizer=hr.optimizers.Adagrad(), max_age=2) for _ in "ab")
+    table, fresh = (
+        hr.EmbeddingTable(8, optimizer=hr.optimizers.Adagrad(), max_age=2) for _ in "ab"
+    )
     for key in (1, 2, 2):
         table.apply_gradients([key], ones((1, 8)))
     assert 1 not in table

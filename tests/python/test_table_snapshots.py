@@ -102,7 +102,10 @@ def test_a_checkpoint_keeps_its_last_saves_whole(tmp_path):
     with hr.TableCheckpoint(tmp_path, tables, keep=3) as checkpoint:
         assert checkpoint.restore() is None
         for step in range(6):
-            state = [contents(train(table, [step], 500 if step == 0 else 50)) for table in tables.values()]
+            state = [
+                contents(train(table, [step], 500 if step == 0 else 50))
+                for table in tables.values()
+            ]
             states[checkpoint.save({"step": b"%d" % step})] = state
         with pytest.raises(hr.SnapshotError, match="Another run"):
             hr.TableCheckpoint(tmp_path, tables).save()
@@ -133,7 +136,10 @@ def test_other_tables_options_and_folders_are_refused(tmp_path, model_path):
         (lambda: hr.TableCheckpoint(tmp_path, {"a": table, "b": table}), "the same table"),
         (lambda: hr.EmbeddingTable.load(tmp_path), "Set name"),
         (lambda: hr.EmbeddingTable.load(tmp_path, name="user"), "Did you mean 'users'"),
-        (lambda: hr.EmbeddingTable.load(tmp_path, name="users", shard=2, num_shards=2), "shard is 2"),
+        (
+            lambda: hr.EmbeddingTable.load(tmp_path, name="users", shard=2, num_shards=2),
+            "shard is 2",
+        ),
         (lambda: hr.EmbeddingTable.load(tmp_path / "absent"), "no such folder"),
         (lambda: hr.EmbeddingTable.load(model_path), "holds a model"),
         (lambda: table.save(model_path), "holds a model"),
@@ -206,17 +212,27 @@ def test_kills_amid_saves_give_the_tables_of_an_unbroken_run(tmp_path):
         with started(script(RUN, tmp_path / folder, steps)) as process:
             assert process.wait() == 0, process.stderr.read()
     for name in "ab":
-        killed, unbroken = (hr.EmbeddingTable.load(tmp_path / each, name=name) for each in ("killed", "unbroken"))
+        killed, unbroken = (
+            hr.EmbeddingTable.load(tmp_path / each, name=name) for each in ("killed", "unbroken")
+        )
         assert contents(killed) == contents(unbroken)
 
 
 def test_the_format_is_as_documented(tmp_path):
-    table = hr.EmbeddingTable(3, key_dtype="string", value_dtype="float16", optimizer=hr.optimizers.RowwiseAdagrad(), min_count=2)
+    table = hr.EmbeddingTable(
+        3,
+        key_dtype="string",
+        value_dtype="float16",
+        optimizer=hr.optimizers.RowwiseAdagrad(),
+        min_count=2,
+    )
     table.apply_gradients(["ab", "c", "ab"], np.ones((3, 3)))
     table.save(tmp_path)
     manifest = json.loads((tmp_path / "manifest-00000001.hr").read_text().partition("\n")[2])
     (name,) = manifest["meta"]["tables"][0]["parts"]
     data = (tmp_path / f"part-00000001-{name}.hr").read_bytes()
-    assert manifest["parts"] == [{"name": name, "size": len(data), "xxh3": xxhash.xxh3_64_hexdigest(data)}]
+    assert manifest["parts"] == [
+        {"name": name, "size": len(data), "xxh3": xxhash.xxh3_64_hexdigest(data)}
+    ]
     row = struct.pack("<IIH2sII3e2xf", 0, 1, 2, b"ab", 2, 1, *table.lookup("ab"), 4)
     assert data == row + struct.pack("<IIH1sII", 1, 1, 1, b"c", 1, 1)

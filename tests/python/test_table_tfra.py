@@ -22,7 +22,9 @@ def write_pair(stem, keys, rows, mark="-"):
 @pytest.mark.parametrize("buffer_size", [1, 7, 4194304])
 @pytest.mark.parametrize(("key_dtype", "value_dtype"), [("int64", "float32"), ("int32", "float16")])
 def test_a_pair_is_raw_keys_and_raw_rows(tmp_path, key_dtype, value_dtype, buffer_size):
-    table = train(hr.EmbeddingTable(3, key_dtype=key_dtype, value_dtype=value_dtype, optimizer=ADAM), [0])
+    table = train(
+        hr.EmbeddingTable(3, key_dtype=key_dtype, value_dtype=value_dtype, optimizer=ADAM), [0]
+    )
     table.upsert([-1], [[1, 2, 3]])
     table.save_to_file(tmp_path / "t", buffer_size)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["t.keys", "t.values"]
@@ -54,7 +56,10 @@ def test_strings_are_written_only_if_tfra_can_hold_them(tmp_path):
 
 def test_slots_survive_a_round_trip(tmp_path):
     for optimizer in (ADAM, hr.optimizers.Adagrad(), hr.optimizers.FTRL()):
-        table, folder = train(hr.EmbeddingTable(4, optimizer=optimizer), range(3)), tmp_path / str(optimizer)
+        table, folder = (
+            train(hr.EmbeddingTable(4, optimizer=optimizer), range(3)),
+            tmp_path / str(optimizer),
+        )
         table.export_tfra(folder, "model/users")
         assert (folder / "model_users_mht_1of1_rank0_size1-values").exists()
         loaded = hr.EmbeddingTable(**table.options)
@@ -116,7 +121,9 @@ def test_real_tfra_reads_ours_and_we_read_its(tmp_path, monkeypatch):
         return np.load(f"{action}.npz")
 
     theirs = run_tfra("write")
-    table = hr.EmbeddingTable(4, initializer="zeros", optimizer=hr.optimizers.Adam(0.1, epsilon=1e-7))
+    table = hr.EmbeddingTable(
+        4, initializer="zeros", optimizer=hr.optimizers.Adam(0.1, epsilon=1e-7)
+    )
     table.import_tfra("written", "users")
     np.testing.assert_array_equal(table.lookup(theirs["keys"]), theirs["saved"])
     table.step = 2

@@ -24,7 +24,9 @@ class Model(nn.Module):
         self.item = DynamicEmbedding(table=table)
         self.history = DynamicEmbeddingBag(table=table, padding_key=0)
         if dense:
-            self.item = nn.Embedding.from_pretrained(torch.from_numpy(table.lookup(range(50))), False)
+            self.item = nn.Embedding.from_pretrained(
+                torch.from_numpy(table.lookup(range(50))), False
+            )
             self.history = nn.EmbeddingBag(50, 6, padding_idx=0)
             self.history.weight = self.item.weight
         torch.manual_seed(0)
@@ -84,7 +86,9 @@ def test_two_features_on_one_table_train_as_a_dense_table_does(loop):
 
 @pytest.mark.parametrize("last", [False, True])
 def test_bags_take_offsets_and_weights_as_pytorchs_do(last):
-    layer = DynamicEmbeddingBag(3, mode="sum", include_last_offset=last, optimizer=hr.optimizers.SGD(1))
+    layer = DynamicEmbeddingBag(
+        3, mode="sum", include_last_offset=last, optimizer=hr.optimizers.SGD(1)
+    )
     rows = torch.from_numpy(layer.table.lookup(range(9)))
     dense = nn.EmbeddingBag.from_pretrained(rows, False, mode="sum", include_last_offset=last)
     arguments = (torch.tensor([1, 8, 1, 3]), torch.tensor([0, 0, 3, 4][: 3 + last]), torch.rand(4))

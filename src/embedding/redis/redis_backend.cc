@@ -314,8 +314,10 @@ void swap_in(RedisConnection& connection, const std::string& staging, int64_t ro
   // A server that is short of memory may evict what has an expiry, and one that restarts forgets.
   if (connection.run({{"WATCH", staging}, {"HLEN", staging}})[1].integer() != rows ||
       connection.run(swap).back().is_nil()) {
-    fail<IoError>("{} lost rows while they were sent, and still has the table that it had. Give "
-                  "the server more memory, and call again.", connection.address().shown());
+    fail<IoError>(
+        "{} lost rows while they were sent, and still has the table that it had. Give "
+        "the server more memory, and call again.",
+        connection.address().shown());
   }
 }
 
