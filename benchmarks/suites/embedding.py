@@ -26,7 +26,8 @@ def _speed(bench: Bench, keys: int) -> Section:
     section = Section(
         f"Tables: {keys:,} keys",
         {"Table": "{}", **dict.fromkeys(map(str.title, RATES), "{:.1f}"), "Peak MiB": "{:,.0f}"},
-        note=f"Millions of keys a second, for rows of 32 floats in batches of 65,536. The best of {TRIES} runs.",
+        note="Millions of keys a second, for rows of 32 floats in batches of 65,536. The best of "
+        f"{TRIES} runs.",
     )
     program = HEADRACE_COMMAND.resolve().with_name("headrace_table_bench")
     rates: dict[tuple[str, str], float] = {}

@@ -60,7 +60,8 @@ class Loader:
         given = convert({"batch_size": batch_size, **options}, LOADER | LOADER_RESOURCES)
         if misplaced := sorted(given.keys() & READ.keys()):
             raise OptionError(
-                f"{misplaced[0]} is for reading. Pass hr.Dataset(path, {misplaced[0]}=...) as the data."
+                f"{misplaced[0]} is for reading. Pass hr.Dataset(path, {misplaced[0]}=...) as the "
+                "data."
             )
         self._follows_job = given.get("rank") is None and given.get("workers") is None
         if self._follows_job:
@@ -127,7 +128,7 @@ class Loader:
         return self._global_rows
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next iteration that epoch: from its start, unless a state just loaded is in it."""
+        """Go to the start of that epoch, unless a state that was just loaded lies within it."""
         if to_count("epoch", epoch) != self._restored_epoch:
             self._restored_epoch = None
             self._seek(int(epoch), 0)

@@ -232,7 +232,7 @@ class EmbeddingTable:
         self._native.copy_to(to_path(uri))
 
     def save_to_file(self, path: Path, buffer_size: int = 4194304) -> None:
-        """Write TFRA's ``path.keys`` and ``path.values``, at most ``buffer_size`` keys at a time."""
+        """Write TFRA's ``path.keys`` and ``path.values``, up to ``buffer_size`` keys at a time."""
         self._native.save_to_file(to_path(path), to_count("buffer_size", buffer_size))
 
     def load_from_file(self, path: Path, buffer_size: int = 4194304) -> None:

@@ -81,8 +81,8 @@ class TableCheckpoint::Impl {
         const StoredPart part = write_extra(*writer_, now.extras.size(), bytes);
         writer_->list(now.extras[label] = part);
       }
-      std::vector<uint64_t> tokens;
-      for (const StoredTable& table : now.tables) tokens.push_back(table.token);
+      std::vector<uint64_t> tokens(now.tables.size());
+      std::ranges::transform(now.tables, tokens.begin(), &StoredTable::token);
       std::ranges::sort(now.tables, {}, &StoredTable::name);
       writer_->commit(now.meta());
       auto token = tokens.begin();
@@ -185,6 +185,7 @@ class TableCheckpoint::Impl {
 
   void check_names(const StoredTables& stored) const {
     std::vector<std::string> names;
+    names.reserve(tables_.size());
     for (const auto& [name, table] : tables_) names.push_back(name);
     if (!std::ranges::is_permutation(names, stored.names())) {
       fail<SnapshotError>("{} holds the tables {}, but these are {}. Name another folder.",

@@ -19,7 +19,14 @@ def make_model(dense=False):
     table = hr.EmbeddingTable(6, optimizer=optimizer)
     inputs = {name: keras.Input(X[name].shape[1:], dtype="int64", name=name) for name in X}
     if dense:
-        rows = keras.layers.Embedding(50, 6, weights=[table.lookup(range(50))], name="rows")
+        # Not an Embedding, whose gradients for a repeated key TensorFlow squares one by one.
+        matrix = keras.layers.Dense(6, use_bias=False, name="rows")
+        matrix.build((None, 50))
+        matrix.set_weights([table.lookup(range(50))])
+
+        def rows(keys):
+            return matrix(keras.ops.one_hot(keys, 50))
+
         counts = keras.ops.cast(keras.ops.expand_dims(inputs["history"] > 0, 2), "float32")
         item, history = rows(inputs["item"]), keras.ops.sum(rows(inputs["history"]) * counts, 1)
     else:

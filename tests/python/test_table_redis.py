@@ -98,9 +98,13 @@ def test_a_server_that_stops_in_mid_batch_gives_an_error(tmp_path, stop, call):
         table = hr.EmbeddingTable(64, backend=f"redis://127.0.0.1:{port}/t", timeout=1)
         threading.Timer(0.05, server.send_signal, [stop]).start()
         words = "no answer for 1 s" if stop == signal.SIGSTOP else "Check th"
-        with pytest.raises(hr.IoError, match=f"127.0.0.1:{port}/t.*{words}"):
+
+        def go_on():
             while True:
                 table.lookup(keys) if call == "lookup" else table.upsert(keys, rows)
+
+        with pytest.raises(hr.IoError, match=f"127.0.0.1:{port}/t.*{words}"):
+            go_on()
         if stop == signal.SIGSTOP:
             server.send_signal(signal.SIGCONT)
             table.upsert([1], rows[:1] * 5)

@@ -76,7 +76,7 @@ def test_shards_are_merged_and_slots_joined_on_their_keys(tmp_path):
         write_pair(tmp_path / f"user_bias_Adagrad{tail}", keys, [9] * len(keys))
     write_pair(tmp_path / "user_Adagrad_accumulator_mht_1of1", [3, 4, 1], [15, 1, 3])
     table = hr.EmbeddingTable(1, optimizer=hr.optimizers.Adagrad(1))
-    with pytest.raises(hr.DataError, match="'user', 'user_bias'. Set name"):
+    with pytest.raises(hr.DataError, match=r"'user', 'user_bias'\. Set name"):
         table.import_tfra(tmp_path)
     table.import_tfra(tmp_path, "user")
     table.apply_gradients([1, 2, 3], np.ones((3, 1)))

@@ -114,8 +114,7 @@ def test_a_table_that_no_optimizer_steps_is_noticed():
     model = Model()
     optimizer = torch.optim.SGD(model.head.parameters(), 0.01)
     with pytest.raises(hr.OptionError, match="no optimizer steps it"):
-        for step in range(200):
-            plain(model, optimizer, step)
+        [plain(model, optimizer, step) for step in range(200)]
 
 
 def test_a_run_resumes_within_an_epoch_to_the_same_bits(tmp_path):
@@ -155,7 +154,7 @@ def test_another_process_predicts_the_same_and_weights_alone_are_refused(tmp_pat
     """
     assert run_script(code, tmp_path).stdout.strip() == str(model(torch.arange(12)).tolist())
     fresh = nn.Sequential(DynamicEmbedding(4), nn.Linear(4, 1))
-    with pytest.raises(hr.SnapshotError, match="9 rows after 1 steps.*Checkpoint"):
+    with pytest.raises(hr.SnapshotError, match=r"9 rows after 1 steps.*Checkpoint"):
         fresh.load_state_dict(model.state_dict())
     (part,) = tmp_path.glob("part-*rows*")
     part.unlink()

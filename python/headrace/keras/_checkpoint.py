@@ -25,7 +25,8 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
 
     Example:
         >>> checkpoint = Checkpoint("run")
-        >>> model.fit(data, epochs=9, initial_epoch=checkpoint.restore(model), callbacks=[checkpoint])
+        >>> done = checkpoint.restore(model)
+        >>> model.fit(data, epochs=9, initial_epoch=done, callbacks=[checkpoint])
     """
 
     __module__ = "headrace.keras"

@@ -199,7 +199,9 @@ class DynamicEmbedding(keras.layers.Layer):  # type: ignore[misc]
 
     def get_config(self) -> dict[str, Any]:
         own = {key: value for key, value in super().get_config().items() if key in _KERAS_ARGUMENTS}
+        # Keras marks a first use only on seeing a second, by when it has copied this config.
         rows = keras.saving.serialize_keras_object(self._rows)
+        rows["shared_object_id"] = id(self._rows)
         return own | {"table": rows, "combiner": self.combiner, "padding_key": self.padding_key}
 
     @classmethod

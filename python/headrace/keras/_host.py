@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 Function = Callable[..., Any]
 Shape = Sequence[int | None]
@@ -27,6 +28,9 @@ def on_host(function: Function, shape: Shape, *tensors: Any) -> Any:
             return function(*map(np.asarray, arrays))
 
         return io_callback(with_arrays, jax.ShapeDtypeStruct(tuple(shape), np.float32), *tensors)
+    # To learn the shapes, Keras runs a torch model on made-up values.
+    if in_symbolic_scope():
+        return keras.ops.zeros(shape, "float32")
     return keras.ops.convert_to_tensor(function(*map(keras.ops.convert_to_numpy, tensors)))
 
 

@@ -9,6 +9,7 @@ import torch
 
 from .._errors import OptionError, SnapshotError
 from .._keywords import Path
+from .._table import EmbeddingTable
 from .._table_checkpoint import TableCheckpoint
 from ._embedding import _Layer
 
@@ -42,7 +43,7 @@ class Checkpoint:
         for name, part in self._parts.items():
             if not hasattr(part, "state_dict") or not hasattr(part, "load_state_dict"):
                 raise OptionError(f"{name} has no state_dict and load_state_dict to be saved by.")
-        tables = {}
+        tables: dict[int, tuple[str, EmbeddingTable]] = {}
         for name, module in model.named_modules():
             if isinstance(module, _Layer) and not module.table._is_shared:
                 tables.setdefault(id(module.table), (name or "table", module.table))

@@ -78,7 +78,7 @@ class Loader(Adapter, IterableDataset):  # type: ignore[misc]
         return self._loader.global_rows
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next iteration that epoch: from its start, unless a state just loaded is in it."""
+        """Go to the start of that epoch, unless a state that was just loaded lies within it."""
         if self._is_away():
             self._loader._restored_epoch = None
         self._loader.set_epoch(epoch)

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
-struct redisContext;
-struct redisReply;
+struct redisContext;  // NOLINT(readability-identifier-naming)
+struct redisReply;    // NOLINT(readability-identifier-naming)
 
 namespace headrace {
 
