@@ -37,6 +37,7 @@ Folded fold(std::string_view text) {
   if (text.size() > 1 && text.back() == '.') text.remove_suffix(1);
   Folded folded;
   for (char32_t c : decode_utf8(text)) {
+    if (c == 0xA0 || c == 0x202F) c = ' ';  // The no-break spaces.
     if (c >= 0xFF01 && c <= 0xFF5E) c -= 0xFF01 - '!';
     if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
     folded.plain += c;

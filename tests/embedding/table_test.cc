@@ -81,9 +81,9 @@ TEST(EmbeddingTable, ThreadsSeeWholeWritesWhileItGrowsSpillsAndIsSaved) {
     seen.lookup(watched, rows);
     EXPECT_EQ(std::ranges::count(rows, rows[0]), std::ssize(rows));
   };
-  std::vector<std::jthread> others;
-  for (int i = 0; i < 2; ++i) {
-    others.emplace_back([&] {
+  std::vector<std::jthread> others(2);
+  for (std::jthread& other : others) {
+    other = std::jthread([&] {
       while (!done) check(table);
     });
   }

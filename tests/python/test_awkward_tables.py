@@ -152,6 +152,11 @@ def test_two_spellings_of_a_category_get_a_warning(variant, capsys):
     assert "spelled differently" in capsys.readouterr().err
 
 
+def test_a_no_break_space_in_a_category_gets_a_warning(capsys):
+    fit({"c": ["New York", "New\u00a0York"] * 10, "y": [0, 1] * 10}, num_trees=1)
+    assert "spelled differently" in capsys.readouterr().err
+
+
 def test_padding_and_a_trailing_separator_change_nothing(tmp_path):
     rows = [("x", "c", "y")] + [(str(i), "ab"[i % 2], str(i % 3 % 2)) for i in range(60)]
     prints = set()
