@@ -135,6 +135,7 @@ class EmbeddingTable {
 
   /// To a folder or URI. A crash or an error leaves the last save or this one. If the folder holds
   /// this table's last save or load, and `incremental` is set, writes only what has changed.
+  /// Refuses the folder of a TableCheckpoint, or of a table with other options.
   void save(const std::string& path, bool incremental = true) const;
   /// Publishes the table at a redis:// URI. Its readers switch at once and whole.
   void copy_to(const std::string& uri) const;
@@ -178,6 +179,7 @@ class TableCheckpoint {
   std::vector<uint64_t> generations() const;
 
  private:
+  friend class EmbeddingTable;
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -222,7 +222,7 @@ class EmbeddingTable:
         """Save to a folder or a URI. A crash leaves the last save there, or this one.
 
         Args:
-            path: A new folder, or one that holds a table.
+            path: A new folder, or one that holds a table with the same options.
             incremental: Write only what has changed, if the folder has this table's last save.
         """
         self._native.save(to_path(path), bool(incremental))
@@ -294,7 +294,7 @@ class EmbeddingTable:
                 "A table cannot be pickled or copied, since it may fill the machine. Save it and "
                 "pass the path. For a model, use the Checkpoint of headrace.torch or .keras."
             )
-        return _join, (self._resources,)
+        return _join, (self._resources, self.learning_rate)
 
     def __repr__(self) -> str:
         return f"EmbeddingTable(dim={self._dim}, key_dtype={self._key_dtype!r})"
@@ -313,6 +313,9 @@ def _texts(names: Mapping[str, str] | None) -> dict[str, str]:
     return {str(key): str(value) for key, value in (names or {}).items()}
 
 
-def _join(resources: dict[str, Any]) -> EmbeddingTable:
+def _join(resources: dict[str, Any], learning_rate: float | None) -> EmbeddingTable:
     rest = dict(resources)
-    return EmbeddingTable.load(rest.pop("backend"), **rest)
+    table = EmbeddingTable.load(rest.pop("backend"), **rest)
+    if learning_rate is not None and table.learning_rate is not None:
+        table.learning_rate = learning_rate
+    return table

@@ -24,6 +24,11 @@ def as_key_array(keys: ArrayLike, are_strings: bool) -> NDArray[Any]:
         # NumPy's own strings would lose the NULs at their ends.
         return np.asarray(keys, dtype=object)
     array = _as_array("keys", keys)
+    if array.dtype == np.float64 and isinstance(keys, list | tuple):
+        # NumPy makes floats of integers that lie on both sides of 2**63.
+        exact = np.asarray(keys, dtype=object)
+        if all(isinstance(key, int) and key >= 0 for key in exact.flat):
+            array = exact.astype(np.uint64)
     if array.dtype in (np.int64, np.int32):
         return array
     if array.dtype == np.uint64:

@@ -106,10 +106,6 @@ bool EmbeddingTable::export_next(size_t most, ExportedRows& batch) const {
   return table_->read(most, [&](Call& call) { return export_rows(*table_, call, most, batch); });
 }
 
-void EmbeddingTable::save(const std::string& path, bool incremental) const {
-  TableCheckpoint(path, {{std::string(kLoneTable), *this}}, 1).save({}, incremental);
-}
-
 void EmbeddingTable::copy_to(const std::string& uri) const {
   if (!is_redis_uri(uri)) {
     fail<OptionError>("copy_to takes a redis:// URI. To write to {}, use save.", quote(uri));

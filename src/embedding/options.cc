@@ -67,6 +67,10 @@ EmbeddingOptions table_options_from_json(Json json) {
   }
   auto options = options_from_json<EmbeddingOptions>(json);
   if (options.dim == 0) fail<OptionError>("dim is not set. Set it to the length of a row.");
+  if (options.eviction != EmbeddingOptions().eviction && !options.max_size) {
+    fail<OptionError>("eviction is {}, but nothing is evicted without max_size. Set that too.",
+                      quote(options.eviction));
+  }
   options.optimizer = optimizer_from_json(optimizer);
   return options;
 }

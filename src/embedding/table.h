@@ -73,6 +73,12 @@ class Table {
   /// Only a `write` changes it.
   RecordFormat& format() { return *format_; }
   Backend& backend() { return *backend_; }
+  /// The save that this is one shard of, and so must not replace.
+  struct Whole {
+    std::string folder;
+    uint64_t token = 0;
+  };
+  std::optional<Whole>& whole() { return whole_; }
   /// These two need no lock.
   Context& context() { return *context_; }
   const EmbeddingResources& resources() const { return resources_; }
@@ -109,6 +115,7 @@ class Table {
   std::unique_ptr<Context> context_;
   std::optional<RecordFormat> format_;
   std::unique_ptr<Backend> backend_;
+  std::optional<Whole> whole_;
   std::mutex writers_;
   // Unlike std::shared_mutex, it does not let a stream of lookups starve a write.
   pthread_rwlock_t lock_ = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;

@@ -60,7 +60,7 @@ class TableCheckpoint::Impl {
     files_ = &context().files_for(folder_);
   }
 
-  uint64_t save(const Extras& extras, bool incremental) {
+  uint64_t save(const Extras& extras, bool incremental, bool is_checkpoint) {
     const ForkDelay delay;
     const std::list<Table::Pause> pauses = pause_all();
     const Reservation uploads = pauses.front().alone([&] {
@@ -70,9 +70,10 @@ class TableCheckpoint::Impl {
     if (!writer_) writer_.emplace(*files_, alone_, folder_, kTablesKind).keep(keep_);
     StoredTables now;
     now.generation = writer_->generation();
+    now.is_checkpoint = is_checkpoint;
     try {
       StoredTables last = last_save();
-      if (!last.tables.empty()) check_names(last);
+      if (!last.tables.empty()) check_may_replace(last, now);
       if (!incremental) last = {};
       for (const Table::Pause& pause : pauses) {
         now.tables.push_back(write_table(pause, last, now.tables.size()));
@@ -193,20 +194,43 @@ class TableCheckpoint::Impl {
     }
   }
 
+  void check_options(const StoredTable& found) const {
+    const std::string differs =
+        differences(found.options, tables_.at(found.name).table().format().options);
+    if (differs.empty()) return;
+    fail<SnapshotError>("Table {} of {} has other options: {}. Use those, or another folder.",
+                        quote(found.name), quote(folder_), differs);
+  }
+
+  void check_may_replace(const StoredTables& last, const StoredTables& now) const {
+    check_names(last);
+    if (last.is_checkpoint && !now.is_checkpoint) {
+      fail<SnapshotError>(
+          "{} holds a TableCheckpoint, whose saves this would remove. Save through that, or name "
+          "another folder.",
+          quote(folder_));
+    }
+    for (const StoredTable& found : last.tables) {
+      check_options(found);
+      const auto& whole = tables_.at(found.name).table().whole();
+      if (!whole || (whole->folder != folder_ && whole->token != found.token)) continue;
+      fail<SnapshotError>(
+          "Table {} is one shard of what {} holds, and the other shards' rows would be lost. Give "
+          "each shard a folder of its own.",
+          quote(found.name), quote(folder_));
+    }
+  }
+
   void check_suits(const StoredTables& stored) const {
     check_names(stored);
     for (const StoredTable& found : stored.tables) {
-      Table& table = tables_.at(found.name).table();
-      if (table.backend().is_shared()) {
+      if (tables_.at(found.name).table().backend().is_shared()) {
         fail<OptionError>(
             "Table {} is in Redis, where others may be using it. Load the snapshot "
             "and publish it with copy_to.",
             quote(found.name));
       }
-      const std::string differs = differences(found.options, table.format().options);
-      if (differs.empty()) continue;
-      fail<SnapshotError>("Table {} of {} has other options: {}. Use those, or another folder.",
-                          quote(found.name), quote(folder_), differs);
+      check_options(found);
     }
   }
 
@@ -225,6 +249,7 @@ class TableCheckpoint::Impl {
     const auto empty = [](Table& table, const StoredTable&) {
       table.backend().clear();
       table.backend().set_counters({});
+      table.whole().reset();
     };
     each_table(empty);
     try {
@@ -263,7 +288,11 @@ TableCheckpoint& TableCheckpoint::operator=(TableCheckpoint&& other) noexcept = 
 TableCheckpoint::~TableCheckpoint() = default;
 
 uint64_t TableCheckpoint::save(const Extras& extras, bool incremental) {
-  return impl_->save(extras, incremental);
+  return impl_->save(extras, incremental, true);
+}
+
+void EmbeddingTable::save(const std::string& path, bool incremental) const {
+  TableCheckpoint::Impl(path, {{std::string(kLoneTable), *this}}, 1).save({}, incremental, false);
 }
 
 std::optional<TableCheckpoint::Extras> TableCheckpoint::restore(

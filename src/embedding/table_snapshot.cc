@@ -52,6 +52,7 @@ StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std:
   std::map<std::string, StoredPart> parts;
   for (const StoredPart& part : parts_of(manifest, generation)) parts[part.name] = part;
   try {
+    is_checkpoint = manifest["meta"].value("checkpoint", false);
     for (const Json& json : manifest["meta"].at("tables")) {
       StoredTable& table = tables.emplace_back(StoredTable{
           .name = json.at("name"),
@@ -74,7 +75,8 @@ StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std:
 }
 
 Json StoredTables::meta() const {
-  Json json = {{"tables", Json::array()}, {"extras", Json::object()}};
+  Json json = {
+      {"tables", Json::array()}, {"extras", Json::object()}, {"checkpoint", is_checkpoint}};
   for (const StoredTable& table : tables) {
     Json names = Json::array();
     for (const StoredPart& part : table.parts) names.push_back(part.name);
@@ -154,7 +156,8 @@ void fill_table(Table& table, FileSystem& files, const std::string& folder,
     }
   }
   backend.set_counters(stored.counters);
-  if (num_shards == 1) backend.mark_saved(stored.token);
+  if (num_shards == 1) return backend.mark_saved(stored.token);
+  table.whole() = {folder, stored.token};
 }
 
 std::shared_ptr<Table> load_table(std::string path, const EmbeddingResources& resources,

@@ -39,6 +39,7 @@ struct StoredTables {
   std::vector<std::string> names() const;
 
   uint64_t generation = 0;
+  bool is_checkpoint = false;  ///< Otherwise `EmbeddingTable::save` wrote it.
   std::vector<StoredTable> tables;
   std::map<std::string, StoredPart> extras;
 };

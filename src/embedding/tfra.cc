@@ -251,6 +251,11 @@ void write_tfra_folder(Table& table, std::string folder, const TfraNames& names)
   for (const Slot* slot : shared_slots(table, names)) {
     add(stated_name(names, *slot).value_or(fmt::format("{}/{}", names.name, slot->name)), slot);
   }
+  if (pairs.size() > 1 && table.format().value_type == ValueType::kFloat16) {
+    table.context().progress().warn(
+        "TFRA keeps the optimizer's state in float16 too, where small values become 0 and the next "
+        "steps far too large. To go on training, use save.");
+  }
   write_pairs(pause, files, pairs, SIZE_MAX);
 }
 

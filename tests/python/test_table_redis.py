@@ -60,8 +60,9 @@ def step_on(table, key):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_processes_share_a_table(redis_uri, method):
     table = hr.EmbeddingTable(
-        2, initializer="zeros", optimizer=hr.optimizers.SGD(1), backend=redis_uri
+        2, initializer="zeros", optimizer=hr.optimizers.SGD(5), backend=redis_uri
     )
+    table.learning_rate = 1
     context = multiprocessing.get_context(method)
     workers = [context.Process(target=step_on, args=(table, key)) for key in range(2)]
     for worker in workers:

@@ -80,8 +80,23 @@ def test_steps_match_pytorchs_sparse_ones(ours, theirs):
     np.testing.assert_allclose(table.lookup(range(300)), dense.weight.detach(), atol=1e-6)
 
 
-@pytest.mark.parametrize("eviction", ["lru", "lfu"])
-@pytest.mark.parametrize("limits", [{"max_size": 100}, {"max_age": 5}, {"max_age": 20}], ids=str)
+def test_a_list_of_unsigned_ids_is_exact_and_an_idle_policy_is_refused():
+    table, ids = hr.EmbeddingTable(2), [2**63 + 5, 1]
+    np.testing.assert_array_equal(table.lookup(ids), table.lookup(np.array(ids, np.uint64)))
+    with pytest.raises(hr.OptionError, match="without max_size"):
+        hr.EmbeddingTable(2, eviction="lfu")
+
+
+@pytest.mark.parametrize(
+    ("eviction", "limits"),
+    [
+        ("lru", {"max_size": 100}),
+        ("lfu", {"max_size": 100}),
+        ("lru", {"max_age": 5}),
+        ("lru", {"max_age": 20}),
+    ],
+    ids=str,
+)
 def test_admission_and_eviction_keep_the_keys_that_the_manual_says(eviction, limits):
     table = hr.EmbeddingTable(
         2, optimizer=hr.optimizers.SGD(), min_count=3, eviction=eviction, **limits

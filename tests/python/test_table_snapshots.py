@@ -149,6 +149,27 @@ def test_other_tables_options_and_folders_are_refused(tmp_path, model_path):
             call()
 
 
+def test_a_save_does_not_replace_what_it_could_not_give_back(tmp_path):
+    table, lone, run = hr.EmbeddingTable(4), tmp_path / "lone", tmp_path / "run"
+    table.upsert(range(100), np.ones((100, 4)))
+    table.save(lone)
+    with hr.TableCheckpoint(run, {"table": table}) as checkpoint:
+        checkpoint.save()
+    shard = hr.EmbeddingTable.load(lone, shard=0, num_shards=2)
+    for other, folder, message in (
+        (hr.EmbeddingTable(9), lone, "dim is 4 there and 9 here"),
+        (shard, lone, "one shard"),
+        (shard, f"{lone}/../lone", "one shard"),
+        (table, run, "holds a TableCheckpoint"),
+    ):
+        with pytest.raises(hr.SnapshotError, match=message):
+            other.save(folder)
+        assert contents(hr.EmbeddingTable.load(folder)) == contents(table)
+    for _ in range(2):
+        shard.save(tmp_path / "shard")
+    assert contents(hr.EmbeddingTable.load(tmp_path / "shard")) == contents(shard)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_damage_is_named_and_the_save_before_is_used(tmp_path, seed, capfd):
     tables, draw = make_tables(), random.Random(seed)

@@ -68,6 +68,13 @@ def test_slots_survive_a_round_trip(tmp_path):
         assert contents(train(loaded, [3])) == contents(train(table, [3]))
 
 
+def test_slots_that_lose_their_small_values_are_warned_of(tmp_path, capfd):
+    hr.EmbeddingTable(2, value_dtype="float16", optimizer=hr.optimizers.Adam()).export_tfra(
+        tmp_path, "users"
+    )
+    assert "state in float16" in capfd.readouterr().err
+
+
 def test_shards_are_merged_and_slots_joined_on_their_keys(tmp_path):
     for rank, keys in enumerate([[1, 2], [3]]):
         tail = f"_mht_1of1_rank{rank}_size2"
