@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,11 +18,25 @@ from .optimizers import Adagrad
 def table_for(
     dim: int | None, table: EmbeddingTable | None, options: Mapping[str, Any]
 ) -> EmbeddingTable:
+    if "padding_idx" in options or "mask_zero" in options:
+        raise OptionError("The layer has no padding_idx or mask_zero. Set padding_key.")
     if table is None and not isinstance(dim, EmbeddingTable):
         return EmbeddingTable(dim, **{"optimizer": Adagrad(), **options})
     if not isinstance(table, EmbeddingTable) or options or dim not in (None, table.dim):
         raise OptionError("Give either dim and a table's options, or table= an EmbeddingTable.")
     return table
+
+
+def checked_padding(table: EmbeddingTable, key: object) -> int | str | None:
+    """Return the key as ``Lookup`` compares it. One of another type would match nothing."""
+    if key is None:
+        return None
+    if table._key_dtype == "string":
+        if isinstance(key, str | bytes):
+            return key if isinstance(key, str) else key.decode(errors="surrogateescape")
+    elif isinstance(key, int | np.integer) and -(2**63) <= key < 2**64:
+        return (int(key) + 2**63) % 2**64 - 2**63
+    raise OptionError(f"padding_key is {key!r}, but must be a key of type {table._key_dtype}.")
 
 
 class Lookup:
@@ -36,6 +51,12 @@ class Lookup:
         offsets: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
+        if not table._is_shared and not len(table) and table.learning_rate is None:
+            warnings.warn(
+                f"{table!r} has no rows and no optimizer, so its layer will never learn. Make it "
+                "with an optimizer.",
+                stacklevel=2,
+            )
         # Copies, since a framework may use its buffers again.
         array = table._keys(keys).copy()
         bags, shape = None, array.shape
@@ -46,7 +67,7 @@ class Lookup:
         if padding_key is not None:
             kept = array != padding_key
             if isinstance(padding_key, str):
-                kept &= array != padding_key.encode()
+                kept &= array != padding_key.encode(errors="surrogateescape")
             # Without pooling, each key is a bag, and an empty bag gives zeros.
             starts, factors, code = bags or (np.arange(array.size + 1), None, 0)
             if starts.min() < 0 or starts.max() > array.size:

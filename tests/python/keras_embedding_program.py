@@ -67,6 +67,38 @@ def a_saved_model_has_its_tables(model):
         make_model().load_weights("model.weights.h5")
 
 
+@keras.saving.register_keras_serializable()
+class Subclassed(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.rows, self.head = DynamicEmbedding(4), keras.layers.Dense(1)
+
+    def call(self, keys):
+        return self.head(self.rows(keys))
+
+
+def a_subclassed_model_loads_and_weights_without_rows_are_noticed(functional):
+    model = Subclassed()
+    model.compile("sgd", "mse")
+    model.fit(X["item"], Y, **FIT)
+    model.save("subclassed.keras")
+    loaded = keras.saving.load_model("subclassed.keras")
+    np.testing.assert_array_equal(*(each.predict(X["item"], verbose=0) for each in (model, loaded)))
+    fresh = make_model()
+    fresh.set_weights(functional.get_weights())
+    with pytest.raises(Exception, match="came without its table"):
+        fresh.predict(X, verbose=0)
+
+
+def a_frozen_layer_leaves_its_table_to_the_others(model):
+    table = model.get_layer("rows").table
+    step = table.step
+    DynamicEmbedding(table=table, trainable=False)
+    model.compile("sgd", "mse")
+    model.fit(X, Y, **FIT)
+    assert table.step == step + 4
+
+
 def a_checkpoint_resumes_to_the_same_bits():
     for epochs, done in ((2, 0), (3, 2)):
         model, checkpoint = make_model(), Checkpoint("run")
@@ -93,14 +125,20 @@ def the_loaders_lists_are_bags_and_a_frozen_table_stays():
         assert len(layer.table) == 4 * trainable
     with pytest.raises(hr.OptionError, match="'int64'"):
         layer(keras.Input((2,)))
-    if keras.backend.backend() == "tensorflow":
+    if keras.backend.backend() != "tensorflow":
+        with pytest.warns(UserWarning, match="32 bits"):
+            layer(keras.Input((2,), dtype="int64"))
+    else:
         words = DynamicEmbedding(2, key_dtype="string")
         found = words(keras.ops.convert_to_tensor(["a", "é"], "string"))
         np.testing.assert_array_equal(found, words.table.lookup(["a", "é"]))
 
 
 if __name__ == "__main__":
-    a_saved_model_has_its_tables(two_features_on_one_table_train_as_a_dense_table_does())
+    trained = two_features_on_one_table_train_as_a_dense_table_does()
+    a_saved_model_has_its_tables(trained)
+    a_frozen_layer_leaves_its_table_to_the_others(trained)
     a_checkpoint_resumes_to_the_same_bits()
     the_loaders_lists_are_bags_and_a_frozen_table_stays()
+    a_subclassed_model_loads_and_weights_without_rows_are_noticed(trained)
     print(keras.backend.backend())

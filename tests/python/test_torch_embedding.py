@@ -1,5 +1,6 @@
 """The layers for PyTorch, beside its own dense ones."""
 
+import fractions
 import pickle
 
 import numpy as np
@@ -108,6 +109,60 @@ def test_strings_padding_and_freezing():
         (layer([key, ""]) + bias).sum().backward()
         optimizer.step()
     assert contents(layer.table).keys() == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("key_dtype", "padding_key", "keys"),
+    [("string", b"x", ["x", "y"]), ("int64", 2**64 - 1, np.array([2**64 - 1, 1], np.uint64))],
+)
+def test_a_padding_key_matches_in_any_spelling_or_is_refused(key_dtype, padding_key, keys):
+    rows = DynamicEmbedding(2, key_dtype=key_dtype, padding_key=padding_key)(keys)
+    assert rows.any(1).tolist() == [False, True]
+    with pytest.raises(hr.OptionError, match=f"a key of type {key_dtype}"):
+        DynamicEmbedding(2, key_dtype=key_dtype, padding_key=0 if key_dtype == "string" else "0")
+    with pytest.raises(hr.OptionError, match="Set padding_key"):
+        DynamicEmbedding(2, padding_idx=0)
+
+
+def test_a_gradient_that_overflows_only_in_the_table_never_reaches_its_rows():
+    layer, scaler = DynamicEmbedding(2), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.SGD(layer.parameters(), 1)
+    scaler.scale(layer([1]).half().float().sum()).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert (len(layer.table), scaler.get_scale()) == (0, 2**15)
+    optimizer.zero_grad()
+    (layer([1]) * float("inf")).sum().backward()
+    with pytest.warns(UserWarning, match="not finite"):
+        optimizer.step()
+    assert len(layer.table) == 0
+
+
+def test_an_initializer_and_a_penalty_over_all_parameters_leave_the_step_alone():
+    layer = DynamicEmbedding(2, initializer="zeros", optimizer=hr.optimizers.SGD(1))
+    for parameter in layer.parameters():
+        nn.init.ones_(parameter)
+    (sum(each.square().sum() for each in layer.parameters()) + layer([1]).sum()).backward()
+    torch.optim.SGD(layer.parameters(), 1).step()
+    assert layer.table.lookup([1]).tolist() == [[-1, -1]]
+
+
+def test_an_empty_table_without_an_optimizer_is_warned_of():
+    with pytest.warns(UserWarning, match="never learn"):
+        DynamicEmbedding(table=hr.EmbeddingTable(2))([1])
+
+
+def test_a_checkpoint_saves_only_what_it_can_restore(tmp_path):
+    model = Model()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: np.cos(i + 1))
+    checkpoint = Checkpoint(tmp_path, model, optimizer=optimizer, schedule=schedule)
+    checkpoint.save()
+    optimizer.param_groups[0]["lr"] = fractions.Fraction(1, 3)
+    with pytest.raises(hr.OptionError, match="add_safe_globals"):
+        checkpoint.save()
+    assert checkpoint.restore()
+    assert optimizer.param_groups[0]["lr"] == 0.01 * np.cos(1)
 
 
 def test_a_table_that_no_optimizer_steps_is_noticed():

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from .._errors import OptionError, SnapshotError
-from .._layer import Lookup, check_mark, mark_of, table_for, take_step
+from .._layer import Lookup, check_mark, checked_padding, mark_of, table_for, take_step
 from .._table import EmbeddingTable, to_keywords
 from .._table_arrays import Combiner
 from .._table_checkpoint import TableCheckpoint
-from ._host import on_host, with_gradient
+from ._host import keeps_64_bits, on_host, with_gradient
 
 _WAY_OUT = "Save the model as a .keras file, or with headrace.keras.Checkpoint."
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "activity_regularizer")
@@ -41,38 +43,43 @@ class _Steps(keras.constraints.Constraint):  # type: ignore[misc]
         waiting, self._waiting = sorted(self._waiting, key=lambda each: each[0]), []
         if waiting:
             take_step(self._table, [each[1:] for each in waiting])
-        return np.zeros(1, np.float32)
+        return np.full(1, bool(waiting or anchor[0]), np.float32)
 
 
 @keras.saving.register_keras_serializable("headrace", "Table")
 class _Table(keras.layers.Layer):  # type: ignore[misc]
     """What Keras sees of a table: one for all layers that share it, so that it is saved once.
 
-    Its one weight stays 0. Lookups read it and steps write it, which keeps them in order.
+    Lookups read its one weight and steps write it, which keeps them in order. It is 0 until the
+    table has rows, and so shows when weights have been copied without them.
     """
 
-    def __init__(self, table: EmbeddingTable, is_loading: bool = False) -> None:
+    def __init__(self, table: EmbeddingTable) -> None:
         super().__init__(dtype="float32")
         self.table = table
         self.supports_jit = False
-        self._is_loading = is_loading
-        self._unmet_mark: Any = None
         self._numbers = itertools.count()
         self._steps = _Steps(table)
         learns = table.learning_rate is not None
+        start = "ones" if len(table) else "zeros"
         self.anchor = self.add_weight(
-            (1,), "zeros", name="anchor", trainable=learns, constraint=self._steps, autocast=False
+            (1,), start, name="anchor", trainable=learns, constraint=self._steps, autocast=False
         )
         self.built = True
         _TABLES[id(table)] = self
 
     def look_up(self, make: Callable[..., Lookup], shape: Any, *tensors: Any) -> Any:
-        if self._unmet_mark is not None:
-            check_mark(self.table, self._unmet_mark.tolist(), _WAY_OUT)
-        number, steps = next(self._numbers), self._steps
+        number, steps, table = next(self._numbers), self._steps, self.table
+
+        def rows(anchor: Any, *arrays: Any) -> Any:
+            if anchor[0] and not table._is_shared and mark_of(table) == [0, 0]:
+                raise SnapshotError(
+                    f"The model has trained weights, but they came without its table. {_WAY_OUT}"
+                )
+            return make(*arrays).rows()
 
         def forward(anchor: Any, *inputs: Any) -> Any:
-            return on_host(lambda _, *arrays: make(*arrays).rows(), shape, anchor, *inputs)
+            return on_host(rows, shape, anchor, *inputs)
 
         def receive(gradient: Any, *arrays: Any) -> Any:
             return steps.receive(number, make(*arrays), gradient)
@@ -85,16 +92,19 @@ class _Table(keras.layers.Layer):  # type: ignore[misc]
     def save_own_variables(self, store: Any) -> None:
         keras.ops.convert_to_numpy(self.anchor)  # Waits for the last step.
         store["mark"] = np.array(mark_of(self.table))
+        # Keras calls save_assets next, if the format has any.
+        self._note: Callable[[str], None] = lambda name: store.__setitem__(name, np.array(1))
 
     def load_own_variables(self, store: Any) -> None:
-        self._unmet_mark = np.array(store["mark"])
-        if not self._is_loading:
-            mark, self._unmet_mark = self._unmet_mark, None
-            check_mark(self.table, mark.tolist(), _WAY_OUT)
+        mark = np.array(store["mark"]).tolist()
+        if "has_rows" not in store.keys():  # noqa: SIM118
+            check_mark(self.table, mark, _WAY_OUT)
+        self.anchor.assign([float(any(mark))])
 
     def save_assets(self, folder: str) -> None:
         if not self.table._is_shared:
             self.table.save(folder)
+            self._note("has_rows")
 
     def load_assets(self, folder: str | None) -> None:
         if not self.table._is_shared and (
@@ -103,7 +113,6 @@ class _Table(keras.layers.Layer):  # type: ignore[misc]
             raise SnapshotError(
                 "The saved model lacks the rows of a table. Restore it from a copy."
             )
-        self._is_loading, self._unmet_mark = False, None
 
     def get_config(self) -> dict[str, Any]:
         if self.table._is_shared:
@@ -115,7 +124,7 @@ class _Table(keras.layers.Layer):  # type: ignore[misc]
         if "backend" in config:
             return cls(EmbeddingTable.load(config["backend"]))
         options = to_keywords(config["options"])
-        return cls(EmbeddingTable(**options, memory=config["memory"]), is_loading=True)
+        return cls(EmbeddingTable(**options, memory=config["memory"]))
 
 
 _TABLES: weakref.WeakValueDictionary[int, _Table] = weakref.WeakValueDictionary()
@@ -155,12 +164,13 @@ class DynamicEmbedding(keras.layers.Layer):  # type: ignore[misc]
                 "Use mixed_bfloat16."
             )
         table = table_for(dim, table, options)
-        self.combiner, self.padding_key = combiner, padding_key
+        self.combiner, self.padding_key = combiner, checked_padding(table, padding_key)
         self.supports_jit = False
         self.autocast = False
-        self._rows = _TABLES.get(id(table)) or _Table(table)
-        if not self.trainable:
-            self._rows.trainable = False
+        shared = _TABLES.get(id(table))
+        self._rows = shared or _Table(table)
+        if not shared or (self.trainable and table.learning_rate is not None):
+            self._rows.trainable = self.trainable and table.learning_rate is not None
         self.built = True
 
     @property
@@ -178,15 +188,25 @@ class DynamicEmbedding(keras.layers.Layer):  # type: ignore[misc]
 
         shape = self.compute_output_spec(inputs, offsets, weights).shape
         rows = self._rows.look_up(make, shape, inputs, *given.values())
+        if not self.trainable:
+            rows = keras.ops.stop_gradient(rows)
         return keras.ops.cast(rows, self.compute_dtype)
 
     def compute_output_spec(self, inputs: Any, offsets: Any = None, weights: Any = None) -> Any:
         if self.combiner is None and (offsets is not None or weights is not None):
             raise OptionError("offsets and weights are for pooling. Give the layer a combiner.")
-        if "float" in keras.backend.standardize_dtype(inputs.dtype):
+        # Keras builds a subclassed model that it loads by calling it on floats.
+        if "float" in keras.backend.standardize_dtype(inputs.dtype) and not in_symbolic_scope():
             raise OptionError(
                 "The keys are floats, which cannot tell large ids apart. Give their keras.Input "
                 "the dtype 'int64'."
+            )
+        is_declared = isinstance(inputs, keras.KerasTensor) and inputs.dtype in ("int64", "uint64")
+        if is_declared and keras.backend.backend() != "tensorflow" and not keeps_64_bits():
+            warnings.warn(
+                "Keras will cut these keys to 32 bits, so larger ids would share rows. Set "
+                "KERAS_X64_MODE=explicit_x64 or, if they fit, give their Input the dtype 'int32'.",
+                stacklevel=1,
             )
         if offsets is None:
             shape = self.compute_output_shape(tuple(inputs.shape))

@@ -1,4 +1,4 @@
-"""Calling NumPy functions from within each back end's graph."""
+"""What differs between the back ends: their integers, and calling NumPy from within a graph."""
 
 from __future__ import annotations
 
@@ -11,6 +11,17 @@ from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 Function = Callable[..., Any]
 Shape = Sequence[int | None]
+
+
+def keeps_64_bits() -> bool:
+    if keras.backend.backend() == "jax":
+        import jax
+
+        if jax.config.jax_enable_x64:
+            return True
+    if hasattr(keras.config, "x64_mode"):
+        return bool(keras.config.x64_mode() != "off")
+    return bool(keras.backend.backend() != "jax")
 
 
 def on_host(function: Function, shape: Shape, *tensors: Any) -> Any:

@@ -14,6 +14,7 @@ from .._adapter import Adapter, name_columns
 from .._dataset import Data
 from .._errors import DataError, OptionError
 from .._keywords import to_count, to_names
+from ._host import keeps_64_bits
 
 # Keras takes up to this many batches to learn their shapes, and then starts again.
 _MOST_LOOKED_AT = 4
@@ -163,7 +164,7 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
         return features, labels if len(labels) > 1 else next(iter(labels.values()))
 
     def _for_keras(self, batch: Any) -> Any:
-        if not _keeps_64_bits():
+        if not keeps_64_bits():
             _refuse_to_truncate(batch, "A batch")
         if not isinstance(batch, tuple) or len(batch) != 2:
             return batch
@@ -211,17 +212,6 @@ class KerasSequenceValidater(keras.callbacks.Callback):  # type: ignore[misc]
         metrics = self.model.evaluate(self.dataloader, verbose=0, return_dict=True)
         if logs is not None:
             logs.update({f"val_{name}": value for name, value in metrics.items()})
-
-
-def _keeps_64_bits() -> bool:
-    if keras.backend.backend() == "jax":
-        import jax
-
-        if jax.config.jax_enable_x64:
-            return True
-    if hasattr(keras.config, "x64_mode"):
-        return bool(keras.config.x64_mode() != "off")
-    return bool(keras.backend.backend() != "jax")
 
 
 def _refuse_to_truncate(value: Any, name: str) -> None:

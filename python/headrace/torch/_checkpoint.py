@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import io
+import pickle
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._errors import OptionError, SnapshotError
@@ -14,6 +16,20 @@ from .._table_checkpoint import TableCheckpoint
 from ._embedding import _Layer
 
 _LABEL = "pytorch"
+# What rebuilds NumPy's numbers and arrays, which schedules often leave in a state.
+_NUMPY: list[Any] = [
+    np.float64(0).__reduce__()[0],
+    np.zeros(0).__reduce__()[0],
+    np.ndarray,
+    np.dtype,
+    *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
+]
+
+
+def _load(saved: bytes, device: str) -> Any:
+    known = torch.serialization.get_safe_globals()
+    with torch.serialization.safe_globals([each for each in _NUMPY if each not in known]):
+        return torch.load(io.BytesIO(saved), map_location=device, weights_only=True)
 
 
 class Checkpoint:
@@ -63,6 +79,14 @@ class Checkpoint:
         """Commit it all, with PyTorch's random state, and return the new generation."""
         states = {name: part.state_dict() for name, part in self._parts.items()}
         torch.save({"states": states, "random": torch.get_rng_state()}, file := io.BytesIO())
+        try:
+            _load(file.getvalue(), "meta")
+        except pickle.UnpicklingError as error:
+            raise OptionError(
+                "A state_dict holds an object that restore could not load safely, so nothing was "
+                "saved. Use plain values, or allow its type with "
+                "torch.serialization.add_safe_globals."
+            ) from error
         return self._tables.save({_LABEL: file.getvalue()})
 
     def restore(self, generation: int | None = None) -> bool:
@@ -72,7 +96,7 @@ class Checkpoint:
             return False
         if _LABEL not in extras:
             raise SnapshotError("The save has tables but no PyTorch model. Use TableCheckpoint.")
-        saved = torch.load(io.BytesIO(extras[_LABEL]), map_location="cpu", weights_only=True)
+        saved = _load(extras[_LABEL], "cpu")
         if missing := self._parts.keys() - saved["states"].keys():
             raise SnapshotError(f"The save has no {min(missing)}, only {list(saved['states'])}.")
         for name, part in self._parts.items():

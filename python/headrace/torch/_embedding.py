@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 import weakref
 from typing import Any, Literal
 
@@ -13,7 +15,7 @@ from torch.optim.optimizer import (
 )
 
 from .._errors import OptionError
-from .._layer import Lookup, check_mark, mark_of, table_for, take_step
+from .._layer import Lookup, check_mark, checked_padding, mark_of, table_for, take_step
 from .._table import EmbeddingTable
 
 # Too small to count in the norm of the gradients, and exact in every type of float.
@@ -26,7 +28,7 @@ class _Trainer:
 
     That is always 0, and each lookup gives it the gradient ``_UNIT``. So what has become of its
     gradient by the time of a step tells what is to become of the table's: it may have been zeroed,
-    clipped or unscaled.
+    clipped or unscaled. If the table's is not finite, nor is this, so a ``GradScaler`` sees it.
     """
 
     def __init__(self, table: EmbeddingTable) -> None:
@@ -51,7 +53,13 @@ class _Trainer:
 
     def step(self) -> None:
         waiting, self.waiting, self.steps_missed = self.waiting, [], 0
-        if waiting and (scale := self._gradient() / (len(waiting) * _UNIT)):
+        scale = self._gradient() / (len(waiting) * _UNIT) if waiting else 0
+        if not math.isfinite(scale):
+            warnings.warn(
+                f"{self.table!r} has gradients that are not finite, and skips this step.",
+                stacklevel=1,
+            )
+        elif scale:
             take_step(self.table, [(a, b if scale == 1 else b * scale) for a, b in waiting])
         self.anchor.grad = None
 
@@ -109,14 +117,16 @@ class _Rows(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
         trainer, lookup = context.use
-        trainer.arriving.append((lookup, gradient.detach().to("cpu", torch.float32).numpy()))
-        return torch.full_like(trainer.anchor, _UNIT), None, None
+        values = gradient.detach().to("cpu", torch.float32).numpy()
+        trainer.arriving.append((lookup, values))
+        unit = _UNIT if np.isfinite(values).all() else math.nan
+        return torch.full_like(trainer.anchor, unit), None, None
 
 
 class _Layer(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, table: EmbeddingTable, padding_key: int | str | None) -> None:
         super().__init__()
-        self.padding_key = padding_key
+        self.padding_key = checked_padding(table, padding_key)
         self._trainer = _trainer_for(table)
         self.anchor = self._trainer.anchor
 
@@ -134,6 +144,8 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
                 "The layer's parameter was replaced, so its table would not learn. Load weights "
                 "without assign=True, and keep the layer out of wrappers that shard parameters."
             )
+        # After an initializer has moved it, a penalty on the weights would add to its gradient.
+        self.anchor.data.zero_()
         lookup = Lookup(self.table, _on_host(keys), self.padding_key, *pooling)
         return _Rows.apply(self.anchor, self._trainer, lookup)
 
