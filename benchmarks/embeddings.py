@@ -84,7 +84,8 @@ def storage(keys: int, folder: Path) -> Results:
         runs.setdefault("save", []).append(_measured(partial(table.save, saved)))
         size = sum(path.stat().st_size for path in saved.iterdir())
         runs.setdefault("write", []).append(_measured(partial(write_plainly, size)))
-        for name, work in (("load", load), ("read", read_plainly)):
+        # Twice, since on a virtual machine the first to use some memory pays for faulting it in.
+        for name, work in (("load", load), ("read", read_plainly)) * 2:
             runs.setdefault(name, []).append(_measured(work))
         for name, work in (("cold load", load), ("cold read", read_plainly)):
             runs.setdefault(name, []).append(from_disk(work))

@@ -13,6 +13,7 @@ using Kind = RecordBlock::Kind;
 
 // On a store a part waits in scratch until it ends, so this bounds the scratch.
 constexpr uint64_t kPartBytes = 1024 * kMiB;
+constexpr uint64_t kSyncBytes = 16 * kMiB;
 
 }  // namespace
 
@@ -51,7 +52,9 @@ void BlockWriter::write(std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
   hasher_->add(bytes);
   file_->write_at(parts_.back().size, bytes);
+  const uint64_t before = parts_.back().size / kSyncBytes * kSyncBytes;
   parts_.back().size += bytes.size();
+  if (parts_.back().size >= before + kSyncBytes) file_->start_sync(before, kSyncBytes);
 }
 
 void BlockWriter::end_part() {

@@ -1,5 +1,7 @@
 #include "embedding/table.h"
 
+#include <future>
+
 #include "comm/job.h"
 #include "core/options.h"
 #include "embedding/local/local_backend.h"
@@ -41,10 +43,16 @@ Table::Pause::Pause(Table& table) : table_(table) {
 void Table::Pause::scan(Scan scan, const std::function<void(const RecordBlock&)>& take) const {
   Call call = table_.begin(kKeysAtOnce);
   RecordBlock block;
-  while (!scan.has_ended) {
+  RecordBlock ahead;
+  const auto read_ahead = [&] { table_.backend().scan(call, scan, ahead); };
+  read_ahead();
+  for (bool is_last = false; !is_last;) {
     call.check_stop();
-    table_.backend().scan(call, scan, block);
+    std::swap(block, ahead);
+    is_last = scan.has_ended;
+    auto reading = is_last ? std::future<void>() : std::async(std::launch::async, read_ahead);
     if (block.keys.size() > 0) take(block);
+    if (!is_last) reading.get();
   }
 }
 

@@ -30,6 +30,8 @@ class File {
   virtual void write_at(uint64_t offset, std::span<const std::byte> bytes) = 0;
   /// Grows the file to `size` with zeros and claims the disk space now.
   virtual void allocate(uint64_t size) = 0;
+  /// A hint that these bytes are final, so the disk can start on them before `sync`.
+  virtual void start_sync(uint64_t /*offset*/, uint64_t /*size*/) {}
   /// Makes the contents durable. The name needs `sync_folder`.
   virtual void sync() = 0;
 };

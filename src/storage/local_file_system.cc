@@ -122,6 +122,12 @@ class LocalFile final : public File {
     }
   }
 
+  // `sync` reports what fails.
+  void start_sync(uint64_t offset, uint64_t size) override {
+    sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size),
+                    SYNC_FILE_RANGE_WRITE);
+  }
+
   void allocate(uint64_t size) override {
     const uint64_t before = this->size();
     if (size <= before) return;
