@@ -68,6 +68,12 @@ Pages::Pages(size_t bytes, size_t small_bytes) {
   if (small_bytes > 0) madvise(data(), std::min(small_bytes, padded), MADV_NOHUGEPAGE);
 }
 
+void Pages::populate(size_t offset, size_t bytes) const {
+  constexpr int kPopulateWrite = 23;  // From Linux 5.14 on, and not in older headers.
+  const size_t lead = offset % sysconf(_SC_PAGESIZE);
+  madvise(data() + offset - lead, bytes + lead, kPopulateWrite);
+}
+
 void Pages::discard_from(size_t offset) {
   const size_t begin = round_up(offset, sysconf(_SC_PAGESIZE));
   const size_t end = data_ ? data_.get_deleter().bytes : 0;

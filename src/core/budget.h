@@ -72,6 +72,9 @@ class Pages {
 
   std::byte* data() const { return data_.get(); }
 
+  /// A hint that these bytes are about to be written. Left to its first use, a page that is read
+  /// first faults twice, and one that two threads meet at is zeroed by both.
+  void populate(size_t offset, size_t bytes) const;
   /// Frees everything from `offset` on. It reads as zeros again.
   void discard_from(size_t offset);
 

@@ -15,9 +15,11 @@ constexpr size_t kFetchAhead = 16;
 inline void prefetch(const void* start, size_t bytes) {
   // Longer rows set off the CPU's own prefetcher.
   const auto* first = static_cast<const char*>(start);
-  const size_t last = (bytes < 768 ? bytes : 768) - 1;
-  for (size_t offset = 0; offset < last; offset += 64) __builtin_prefetch(first + offset);
-  __builtin_prefetch(first + last);
+  const size_t lead = reinterpret_cast<uintptr_t>(start) % 64;
+  const size_t end = lead + (bytes < 768 ? bytes : 768);
+  for (size_t offset = 0; offset < end; offset += 64) __builtin_prefetch(first - lead + offset);
+  // GCC drops the calls of a function that only prefetches.
+  asm volatile("");
 }
 
 void read_row(ValueType type, size_t dim, const std::byte* record, float* out);

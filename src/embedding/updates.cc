@@ -58,7 +58,7 @@ void edit_groups(Table& table, Call& call, const KeyGroups& groups, Absent absen
   const auto edit = [&](size_t first, std::span<std::byte* const> records,
                         std::span<const uint8_t> is_new) {
     RowEditor editor(format);
-    constexpr size_t kAhead = kFetchAhead / 2;
+    constexpr size_t kAhead = kFetchAhead;
     for (size_t ahead = 0; ahead < records.size() + kAhead; ++ahead) {
       if (ahead < records.size() && records[ahead] != nullptr) {
         prefetch(records[ahead], format.bytes);

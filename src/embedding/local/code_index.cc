@@ -27,6 +27,7 @@ void CodeIndex::make_room(size_t size, size_t part, const Reserve& reserve) {
   larger.count_ = round_up(count, kPageBuckets);
   larger.reservation_ = reserve(larger.count_ * sizeof(Bucket));
   larger.pages_ = Pages(larger.count_ * sizeof(Bucket));
+  larger.pages_.populate(0, larger.count_ * sizeof(Bucket));
   larger.buckets_ = reinterpret_cast<Bucket*>(larger.pages_.data());
   for_each([&](uint64_t code, uint32_t id) { larger.insert(code, id); });
   *this = std::move(larger);

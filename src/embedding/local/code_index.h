@@ -15,7 +15,8 @@ namespace headrace {
 
 constexpr uint32_t kNoId = UINT32_MAX;
 
-class CodeIndex {
+// Aligned, since threads insert into neighbours.
+class alignas(64) CodeIndex {
  public:
   static constexpr unsigned kSlots = 5;
 
@@ -25,6 +26,7 @@ class CodeIndex {
     uint8_t used;     ///< A bit for each slot.
     uint16_t passed;  ///< Stays, once it is at its most.
 
+    bool is_full() const { return used == (1U << kSlots) - 1; }
     /// A bit for each slot that holds `code`.
     unsigned matches(uint64_t code) const {
       const auto is = [&](unsigned slot) { return unsigned{codes[slot] == code} << slot; };
@@ -65,7 +67,7 @@ class CodeIndex {
   /// There must be room.
   void insert(uint64_t code, uint32_t id) {
     size_t index = home_index(code);
-    for (; buckets_[index].used == (1U << kSlots) - 1; index = after(index)) {
+    for (; buckets_[index].is_full(); index = after(index)) {
       buckets_[index].passed += buckets_[index].passed < UINT16_MAX ? 1 : 0;
     }
     Bucket& bucket = buckets_[index];

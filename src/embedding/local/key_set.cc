@@ -155,6 +155,10 @@ void KeySet::insert(Call& call, const KeyGroups& groups, std::span<const uint8_t
     const size_t end = groups.part_starts[part + 1];
     for (size_t i = groups.part_starts[part]; i < end; ++i) {
       if (i + kBucketsAhead < end) __builtin_prefetch(&index.home(groups.codes[i + kBucketsAhead]));
+      if (const size_t near = i + kBucketsAhead / 2; near < end) {
+        const CodeIndex::Bucket& home = index.home(groups.codes[near]);
+        __builtin_prefetch(&home + (home.is_full() ? 1 : 0));
+      }
       if (is_new[i] == 0) continue;
       index.insert(groups.codes[i], ids[i]);
       const size_t place = groups.groups[i].first;
