@@ -32,7 +32,7 @@ def write():
 
     step()
     saved = step()
-    slots = users.get_slot_variables(optimizer)
+    slots = [optimizer.get_slot(shadow, name).params for name in ("m", "v")]
     words, long = variable("words", tf.string), variable("long", tf.string)
     words.upsert(WORDS, np.float32([[1] * 4, [2] * 4, [3] * 4]))
     long.upsert(["k" * 23], np.ones((1, 4), np.float32))
