@@ -1,6 +1,7 @@
 #include "embedding/block_stream.h"
 
 #include <array>
+#include <future>
 #include <numeric>
 
 #include "core/text.h"
@@ -16,6 +17,18 @@ constexpr uint64_t kPartBytes = 1024 * kMiB;
 constexpr uint64_t kSyncBytes = 16 * kMiB;
 
 }  // namespace
+
+void take_with_read_ahead(const std::function<bool(RecordBlock&)>& next,
+                          const std::function<void(RecordBlock&)>& take) {
+  RecordBlock block;
+  RecordBlock ahead;
+  for (bool has_more = next(ahead); has_more;) {
+    std::swap(block, ahead);
+    auto reading = std::async(std::launch::async, [&] { return next(ahead); });
+    take(block);
+    has_more = reading.get();
+  }
+}
 
 // What Redis gives at a time has no bound in bytes, and a stored block has.
 void BlockWriter::add(const RecordBlock& block) {

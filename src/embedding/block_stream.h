@@ -2,6 +2,7 @@
 // layout.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +13,11 @@
 #include "runtime/snapshot.h"
 
 namespace headrace {
+
+/// Gives `take` each block that `next` fills until it returns false. `next` works one block ahead,
+/// on another thread.
+void take_with_read_ahead(const std::function<bool(RecordBlock&)>& next,
+                          const std::function<void(RecordBlock&)>& take);
 
 class BlockWriter {
  public:

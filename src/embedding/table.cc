@@ -1,7 +1,5 @@
 #include "embedding/table.h"
 
-#include <future>
-
 #include "comm/job.h"
 #include "core/options.h"
 #include "embedding/local/local_backend.h"
@@ -40,20 +38,18 @@ Table::Pause::Pause(Table& table) : table_(table) {
   turn_ = std::unique_lock(table.writers_);
 }
 
+bool Table::Pause::next(Call& call, Scan& scan, RecordBlock& block) const {
+  while (!scan.has_ended) {
+    call.check_stop();
+    table_.backend().scan(call, scan, block);
+    if (block.keys.size() > 0) return true;
+  }
+  return false;
+}
+
 void Table::Pause::scan(Scan scan, const std::function<void(const RecordBlock&)>& take) const {
   Call call = table_.begin(kKeysAtOnce);
-  RecordBlock block;
-  RecordBlock ahead;
-  const auto read_ahead = [&] { table_.backend().scan(call, scan, ahead); };
-  read_ahead();
-  for (bool is_last = false; !is_last;) {
-    call.check_stop();
-    std::swap(block, ahead);
-    is_last = scan.has_ended;
-    auto reading = is_last ? std::future<void>() : std::async(std::launch::async, read_ahead);
-    if (block.keys.size() > 0) take(block);
-    if (!is_last) reading.get();
-  }
+  for (RecordBlock block; next(call, scan, block);) take(block);
 }
 
 }  // namespace headrace

@@ -58,6 +58,8 @@ class Table {
       return work();
     }
 
+    /// Fills the next block of `scan` that holds any key, or returns false.
+    bool next(Call& call, Scan& scan, RecordBlock& block) const;
     /// Gives `take` all blocks of a kind that hold any key.
     void scan(Scan scan, const std::function<void(const RecordBlock&)>& take) const;
 

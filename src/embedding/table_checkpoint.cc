@@ -169,11 +169,14 @@ class TableCheckpoint::Impl {
     stored.size = table.backend().size();
     stored.counters = table.backend().counters();
 
+    Call call = table.begin(kKeysAtOnce);
     BlockWriter blocks(*writer_, fmt::format("rows_{}_{}", writer_->generation(), index));
     for (const Kind kind :
          {Kind::kRemovedRows, Kind::kRemovedCandidates, Kind::kRows, Kind::kCandidates}) {
       if (!extends && kind >= Kind::kRemovedRows) continue;
-      pause.scan({kind, extends}, [&](const RecordBlock& block) { blocks.add(block); });
+      Scan scan{kind, extends};
+      take_with_read_ahead([&](RecordBlock& block) { return pause.next(call, scan, block); },
+                           [&](const RecordBlock& block) { blocks.add(block); });
     }
     for (const StoredPart& part : blocks.finish()) {
       stored.parts.push_back(part);

@@ -1,6 +1,5 @@
 #include "embedding/table_snapshot.h"
 
-#include <future>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
@@ -141,19 +140,15 @@ void fill_table(Table& table, FileSystem& files, const std::string& folder,
   Call call = table.begin(stored.size);
   KeyGroups groups;
   std::vector<std::string_view> texts;
-  RecordBlock block;
-  RecordBlock ahead;
+  const auto restore = [&](RecordBlock& block) {
+    call.check_stop();
+    if (num_shards > 1) keep_shard(block, format.bytes, shard, num_shards);
+    groups.fill(call, block.keys.view(texts));
+    backend.restore(call, groups, block);
+  };
   for (const StoredPart& part : stored.parts) {
     BlockReader reader(files, folder, part, format);
-    for (bool has_more = reader.next(ahead); has_more;) {
-      call.check_stop();
-      std::swap(block, ahead);
-      auto reading = std::async(std::launch::async, [&] { return reader.next(ahead); });
-      if (num_shards > 1) keep_shard(block, format.bytes, shard, num_shards);
-      groups.fill(call, block.keys.view(texts));
-      backend.restore(call, groups, block);
-      has_more = reading.get();
-    }
+    take_with_read_ahead([&](RecordBlock& block) { return reader.next(block); }, restore);
   }
   backend.set_counters(stored.counters);
   if (num_shards == 1) return backend.mark_saved(stored.token);

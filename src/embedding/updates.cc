@@ -58,14 +58,13 @@ void edit_groups(Table& table, Call& call, const KeyGroups& groups, Absent absen
   const auto edit = [&](size_t first, std::span<std::byte* const> records,
                         std::span<const uint8_t> is_new) {
     RowEditor editor(format);
-    constexpr size_t kAhead = kFetchAhead;
-    for (size_t ahead = 0; ahead < records.size() + kAhead; ++ahead) {
+    for (size_t ahead = 0; ahead < records.size() + kFetchAhead; ++ahead) {
       if (ahead < records.size() && records[ahead] != nullptr) {
         prefetch(records[ahead], format.bytes);
         fetch(groups.groups[first + ahead]);
       }
-      const size_t i = ahead - kAhead;
-      if (ahead >= kAhead && records[i] != nullptr) {
+      const size_t i = ahead - kFetchAhead;
+      if (ahead >= kFetchAhead && records[i] != nullptr) {
         change(editor, first + i, records[i], is_new[i] != 0);
       }
     }

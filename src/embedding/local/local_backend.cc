@@ -60,7 +60,7 @@ class LocalBackend final : public Backend {
     if (options_.min_count > 1 && absent != Absent::kSkip) {
       admit(call, groups, absent == Absent::kAdmit ? options_.min_count : 0, rows);
     } else {
-      make_room(call, groups, rows);
+      make_room(groups, rows);
       rows_->insert(call, groups, rows.is_new, rows.ids);
     }
     edit(call, rows, [&](size_t first, auto records, auto is_new) {
@@ -96,7 +96,7 @@ class LocalBackend final : public Backend {
       return keys.erase(found.ids, reserve_);
     }
     const size_t limit = keys.make_room(groups, found.is_new, reserve_);
-    if (is_rows) records_->grow(call, limit, reserve_);
+    if (is_rows) records_->grow(limit, reserve_);
     keys.insert(call, groups, found.is_new, found.ids);
     for (size_t i = 0; i < groups.size(); ++i) {
       if (Usage* usage = keys.touch(found.ids[i])) *usage = block.usage[groups.groups[i].last];
@@ -155,8 +155,8 @@ class LocalBackend final : public Backend {
             saturated(counters_.clock + 1)};
   }
 
-  void make_room(Call& call, const KeyGroups& groups, const Found& rows) {
-    records_->grow(call, rows_->make_room(groups, rows.is_new, reserve_), reserve_);
+  void make_room(const KeyGroups& groups, const Found& rows) {
+    records_->grow(rows_->make_room(groups, rows.is_new, reserve_), reserve_);
   }
 
   // Inserts the absent keys whose count reaches `least`, and counts the others as candidates.
@@ -171,7 +171,7 @@ class LocalBackend final : public Backend {
       waiting.is_new[i] = waiting.ids[i] == kNoId;
     }
     candidates_->make_room(groups, waiting.is_new, reserve_);
-    make_room(call, groups, rows);
+    make_room(groups, rows);
     candidates_->insert(call, groups, waiting.is_new, waiting.ids);
     rows_->insert(call, groups, rows.is_new, rows.ids);
     for (size_t i = 0; i < groups.size(); ++i) {

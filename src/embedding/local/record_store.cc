@@ -50,7 +50,7 @@ bool RecordStore::try_to_grow_frames(size_t count) {
   return true;
 }
 
-void RecordStore::grow(Call& call, size_t limit, const Reserve& reserve) {
+void RecordStore::grow(size_t limit, const Reserve& reserve) {
   check_usable();
   if (limit <= limit_) return;
   // Nothing gives way while there are so few, so `reserve` cannot change the frames meanwhile.
@@ -60,8 +60,6 @@ void RecordStore::grow(Call& call, size_t limit, const Reserve& reserve) {
   if (has_spilled()) {
     claim_disk(limit);
     for (size_t id = limit_; id < limit; ++id) frame_of(id) = kNoId;
-  } else {
-    frames_.populate(call, limit_);
   }
   limit_ = limit;
   // Tables that share the budget may have taken some of the headroom.

@@ -30,7 +30,7 @@ class RecordStore {
   std::byte* at(uint32_t id) const { return frames_.at(id); }
 
   /// Makes room for the ids below `limit`, in memory or on disk.
-  void grow(Call& call, size_t limit, const Reserve& reserve);
+  void grow(size_t limit, const Reserve& reserve);
   /// Spills until the budget has `bytes` left, or as far as it can.
   void give_way(size_t bytes);
   /// Keeps that much free from now on, for a need that comes again and again.

@@ -38,20 +38,6 @@ void SlabArray::grow(size_t size, const Reserve& reserve) {
   size_ = size;
 }
 
-void SlabArray::populate(Call& call, size_t first) const {
-  if (first >= size_ || (size_ - first) * item_bytes_ < kHugePageBytes / 4) return;
-  for (size_t slab = first >> bits_; slab << bits_ < size_; ++slab) {
-    const size_t begin = (std::max(first, slab << bits_) & mask_) * item_bytes_;
-    const size_t end = std::min(size_ - (slab << bits_), mask_ + 1) * item_bytes_;
-    const size_t skipped = begin / kHugePageBytes;
-    call.for_each(divide_up(end, kHugePageBytes) - skipped, [&](size_t i) {
-      const size_t page = (skipped + i) * kHugePageBytes;
-      const size_t from = std::max(begin, page);
-      slabs_[slab].populate(from, std::min(end, page + kHugePageBytes) - from);
-    });
-  }
-}
-
 void SlabArray::shrink(size_t size) {
   if (size >= size_) return;
   slabs_.resize(divide_up(size, mask_ + 1));

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/budget.h"
-#include "embedding/call.h"
 
 namespace headrace {
 
@@ -30,8 +29,6 @@ class SlabArray {
   size_t bytes_for(size_t size) const;
   /// If it throws, nothing has changed.
   void grow(size_t size, const Reserve& reserve);
-  /// Has the system provide the memory of the items from `first` on, on all threads.
-  void populate(Call& call, size_t first) const;
   void shrink(size_t size);
 
  private:
