@@ -11,6 +11,8 @@ if(HEADRACE_PYTHON)
 endif()
 find_package(Python 3.10 REQUIRED COMPONENTS ${python_parts})
 find_package(Threads REQUIRED)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
 
 add_library(headrace_dependencies INTERFACE)
 target_link_libraries(headrace_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
@@ -69,6 +71,13 @@ headrace_declare_package(libxxhash-dev NAME xxhash HEADERS xxhash.h LIBRARIES xx
 headrace_declare_package(nlohmann-json3-dev NAME nlohmann-json HEADERS nlohmann/json.hpp)
 headrace_declare_package(libcli11-dev NAME cli11 HEADERS CLI/CLI.hpp)
 headrace_declare_package(libhiredis-dev NAME hiredis HEADERS hiredis/hiredis.h LIBRARIES hiredis)
+headrace_declare_package(libsodium-dev NAME libsodium HEADERS sodium.h sodium/core.h LIBRARIES sodium)
+headrace_declare_package(libgloo-dev NAME gloo HEADERS gloo/transport/context.h LIBRARIES gloo)
+# Debian's Gloo is linked to these, so a wheel has to carry them too.
+headrace_declare_package(libibverbs-dev NAME libibverbs HEADERS infiniband/verbs.h LIBRARIES ibverbs)
+headrace_declare_package(libnl-3-dev NAME libnl HEADERS libnl3/netlink/netlink.h LIBRARIES nl-3)
+headrace_declare_package(libnl-route-3-dev NAME libnl-route HEADERS libnl3/netlink/route/link.h
+                         LIBRARIES nl-route-3)
 set(engine_packages ${HEADRACE_PACKAGES})
 if(HEADRACE_TESTS)
   headrace_declare_package(libgmock-dev NAME gmock HEADERS gmock/gmock.h gtest/gtest.h

@@ -150,6 +150,7 @@ struct EmbeddingOptions {
 struct EmbeddingResources : Resources {
   std::string backend = {};
   double timeout = 10;
+  bool sharded = false;
 
   static constexpr auto fields() {
     using namespace detail;
@@ -161,6 +162,9 @@ struct EmbeddingResources : Resources {
                   "Where the rows are, as redis://host:port/name. By default, in this process."},
             Field{"timeout", &Self::timeout, between(0.001, 1e6),
                   "Seconds that a Redis server may stay silent."},
+            Field{"sharded", &Self::sharded, any(),
+                  "Divide the keys among the workers of the running job, which then make every "
+                  "call together."},
         });
   }
 };

@@ -95,6 +95,9 @@ struct TfraNames {
 
 /// Copies share one table. Every call is thread-safe: lookups run side by side, also during a save,
 /// and each call that writes has the table alone. Rows are float32, shaped [keys, dim].
+///
+/// If it is `sharded`, every worker makes each call that takes keys or a path, and `clear`, in the
+/// same order. `size` counts all shards, and `export_next` gives this worker's.
 class EmbeddingTable {
  public:
   /// With a `backend` that has a table of that name, joins it. The options must then be its own.

@@ -40,6 +40,12 @@ class SnapshotError : public Error {
   using Error::Error;
 };
 
+/// Another worker of the job has failed, fallen silent or made another call. The message names it.
+class WorkerError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// `Resources::stop` was set. Training has saved its checkpoint, if it has one.
 class Interrupted : public Error {
  public:

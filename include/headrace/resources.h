@@ -46,6 +46,8 @@ struct TrainResources : Resources {
   std::string checkpoint;
   std::optional<double> checkpoint_interval;
   bool discard_checkpoint = false;
+  /// From C++ it cannot start workers: run the program with `headrace run`.
+  std::optional<int> workers;
 
   static constexpr auto fields() {
     using namespace detail;
@@ -62,6 +64,9 @@ struct TrainResources : Resources {
                   "2% of the time."},
             Field{"discard_checkpoint", &Self::discard_checkpoint, any(),
                   "Start from the beginning, dropping what the checkpoint folder holds."},
+            Field{"workers", &Self::workers, between(1, 4096),
+                  "Processes that share the rows, each with its own threads and memory. By "
+                  "default, those of the running job, or 1."},
         });
   }
 };

@@ -8,6 +8,7 @@ namespace headrace::python {
 void bind_columns(nb::module_& module);
 void bind_dataset(nb::module_& module);
 void bind_embedding(nb::module_& module);
+void bind_job(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_model(nb::module_& module);
 

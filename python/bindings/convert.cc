@@ -78,6 +78,8 @@ void translate_errors() {
       set_error("ResourceError", error);
     } catch (const SnapshotError& error) {
       set_error("SnapshotError", error);
+    } catch (const WorkerError& error) {
+      set_error("WorkerError", error);
     } catch (const Error& error) {
       set_error("Error", error);
     }

@@ -1,7 +1,6 @@
-#include <nanobind/ndarray.h>
-
 #include <forward_list>
 
+#include "arrays.h"
 #include "bindings.h"
 #include "call.h"
 #include "core/options.h"
@@ -11,15 +10,6 @@
 
 namespace headrace::python {
 namespace {
-
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
-template <class T>
-std::span<T> span_of(nb::handle array) {
-  const auto view = nb::cast<Array<T>>(array, false);
-  return {view.data(), view.size()};
-}
 
 // An array of int64 or int32, or a list of str and bytes, which must outlive this unchanged.
 class PythonKeys {
@@ -104,7 +94,9 @@ PythonTable create(const nb::dict& keywords, const nb::dict& resource_keywords) 
   PythonTable self;
   const EmbeddingOptions options = table_options_from_json(to_json(keywords));
   const EmbeddingResources resources = self.resources_from(resource_keywords);
-  without_gil([&] { self.table.emplace(options, resources); });
+  const auto make = [&] { self.table.emplace(options, resources); };
+  // A sharded table may have to wait for the job to start.
+  resources.sharded ? run_long({self.wires}, make) : without_gil(make);
   return self;
 }
 
@@ -167,18 +159,11 @@ void remove_keys(PythonTable& self, nb::handle given) {
   without_gil([&] { self.table->remove(keys.view()); });
 }
 
-template <class T>
-nb::object to_array(std::vector<T> values) {
-  auto* kept = new std::vector<T>(std::move(values));
-  const nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
-  return nb::ndarray<nb::numpy, T>(kept->data(), {kept->size()}, owner).cast();
-}
-
 nb::object export_next(PythonTable& self, size_t most, ExportedRows& batch) {
   if (!self.ask([&](auto& table) { return table.export_next(most, batch); })) return nb::none();
   const nb::object keys =
-      batch.texts.empty() ? to_array(std::move(batch.numbers)) : to_str_list(batch.texts);
-  return nb::make_tuple(keys, to_array(std::move(batch.rows)));
+      batch.texts.empty() ? to_numpy(std::move(batch.numbers)) : to_str_list(batch.texts);
+  return nb::make_tuple(keys, to_numpy(std::move(batch.rows)));
 }
 
 void shard_of(nb::handle given, int num_shards, nb::handle out) {

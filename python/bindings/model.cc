@@ -1,7 +1,6 @@
-#include <nanobind/ndarray.h>
-
 #include <optional>
 
+#include "arrays.h"
 #include "bindings.h"
 #include "call.h"
 #include "catalog/catalog.h"
@@ -13,13 +12,6 @@ namespace {
 template <class O>
 O options_of(const nb::dict& keywords) {
   return options_from_json<O>(to_json(keywords));
-}
-
-template <class T>
-nb::object to_numpy(std::vector<T> values) {
-  auto* kept = new std::vector<T>(std::move(values));
-  const nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
-  return nb::ndarray<nb::numpy, T>(kept->data(), {kept->size()}, owner).cast();
 }
 
 void check_learner(const char* name, const nb::dict& options) {

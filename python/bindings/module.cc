@@ -15,6 +15,7 @@ NB_MODULE(_native, module) {
   bind_dataset(module);
   bind_columns(module);
   bind_embedding(module);
+  bind_job(module);
   bind_loader(module);
   bind_model(module);
 }

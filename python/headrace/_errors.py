@@ -35,3 +35,9 @@ class SnapshotError(Error):
     """A stored model or checkpoint is damaged, in use, or not the one that the call needs."""
 
     __module__ = "headrace"
+
+
+class WorkerError(Error, RuntimeError):
+    """Another worker has failed, fallen silent or made another call. The message names it."""
+
+    __module__ = "headrace"

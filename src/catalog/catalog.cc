@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "comm/launch_options.h"
 #include "core/options.h"
 #include "core/text.h"
 #include "embedding/options.h"
@@ -12,6 +13,7 @@
 #include "forest/training_cache.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/loader.h"
+#include "model/learner.h"
 
 namespace headrace {
 namespace {
@@ -105,7 +107,7 @@ void refuse_inside(const std::string& output, std::string_view option, const std
 }
 
 void remove_checkpoint(FileSystem& files, const std::string& folder) {
-  SoloCommunicator alone;
+  Communicator alone;
   SnapshotWriter writer(files, alone, folder, kCheckpointKind);
   if (!files.is_remote()) remove_training_cache(files, join_path(folder, kCheckpointKind.guest));
   writer.destroy();
@@ -130,6 +132,7 @@ Json describe_catalog() {
           {"loader_resources", describe_options<LoaderResources>()},
           {"table", describe_options<EmbeddingOptions>()},
           {"table_resources", describe_options<EmbeddingResources>()},
+          {"launch", describe_options<LaunchOptions>()},
           {"optimizers", describe_optimizers()}};
 }
 
@@ -179,13 +182,18 @@ Model train_and_save(const Learner& learner, const Dataset& data, const Dataset*
   refuse_inside(folder, "checkpoint", resources.checkpoint);
   refuse_inside(folder, "cache", resources.cache);
   refuse_inside(folder, "scratch", resources.scratch);
-  {
-    SoloCommunicator alone;
-    const SnapshotWriter trial(*files, alone, folder, kModelKind);
-  }
-  Model model = validation_data != nullptr ? learner.train(data, *validation_data, resources)
-                                           : learner.train(data, resources);
-  save_model(model.predictor(), *files, folder);
+  const auto comm = communicator_for(resources);
+  std::optional<Model> model;
+  comm->together("for training", [&] {
+    if (Communicator alone; comm->rank() == 0) {
+      const SnapshotWriter trial(*files, alone, folder, kModelKind);
+    }
+    model = validation_data != nullptr ? learner.train(data, *validation_data, resources)
+                                       : learner.train(data, resources);
+    if (comm->rank() == 0) save_model(model->predictor(), *files, folder);
+    comm->barrier();
+  });
+  if (comm->rank() != 0) return *model;
   Progress progress(resources.quiet, resources.on_message);
   progress.info(fmt::format("Saved the model in {}.", quote(folder)));
   try {
@@ -193,7 +201,7 @@ Model train_and_save(const Learner& learner, const Dataset& data, const Dataset*
   } catch (const Error& error) {
     progress.warn(fmt::format("The checkpoint was not removed. {}", error.what()));
   }
-  return model;
+  return *model;
 }
 
 }  // namespace headrace

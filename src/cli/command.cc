@@ -4,7 +4,6 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <charconv>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -20,11 +19,6 @@ struct Flag {
   std::string spelling;
   const CLI::Option* option = nullptr;
 };
-
-std::string spell(std::string name) {
-  std::ranges::replace(name, '_', '-');
-  return "--" + name;
-}
 
 std::string placeholder(const Json& field) {
   if (field.contains("paths")) return "DATA...";
@@ -57,9 +51,11 @@ class HelpFormatter : public CLI::Formatter {
  public:
   explicit HelpFormatter(const Command& command) : usage_("\nUsage: headrace " + command.name) {
     column_width(kHelpIndent);
+    const bool has_flags_first = command.translate != nullptr;
+    if (has_flags_first) usage_ += " [FLAGS]";
     for (const std::string& operand : command.operands) usage_ += " " + operand;
-    for (const std::string& name : command.required) usage_ += " " + spell(name) + " TEXT";
-    usage_ += " [FLAGS]\n";
+    for (const std::string& name : command.required) usage_ += " " + spell_flag(name) + " TEXT";
+    usage_ += has_flags_first ? "\n" : " [FLAGS]\n";
   }
 
   std::string make_usage(const CLI::App*, std::string) const override { return usage_; }
@@ -75,7 +71,7 @@ std::vector<Flag> declare_flags(const Command& command, CLI::App& app) {
   std::vector<Flag> flags;
   for (const FlagGroup& group : command.groups) {
     for (const Json& field : group.fields) {
-      const std::string spelling = spell(field["name"]);
+      const std::string spelling = spell_flag(field["name"]);
       if (app.get_option_no_throw(spelling) != nullptr) continue;  // Learners share options.
       const std::string help = help_of(field);
       CLI::Option* option = nullptr;
@@ -91,17 +87,6 @@ std::vector<Flag> declare_flags(const Command& command, CLI::App& app) {
     }
   }
   return flags;
-}
-
-// What is no number stays text, for the engine to refuse in its own words.
-Json number_or_text(const std::string& text) {
-  const auto read = [&](auto& number) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return error == std::errc() && end == text.data() + text.size();
-  };
-  if (int64_t whole = 0; read(whole)) return whole;
-  if (double real = 0; read(real)) return real;
-  return text;
 }
 
 // Splits at commas, except those that follow a backslash.
@@ -174,11 +159,16 @@ void check_complete(const Command& command, const Arguments& arguments) {
   const size_t given = arguments.operands.size();
   if (given < command.operands.size()) lacks(split(command.operands[given], '.').front());
   for (const std::string& name : command.required) {
-    if (arguments.flags.value(name, "").empty()) lacks(spell(name));
+    if (arguments.flags.value(name, "").empty()) lacks(spell_flag(name));
   }
 }
 
 }  // namespace
+
+std::string spell_flag(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return "--" + name;
+}
 
 Json Arguments::among(const Json& fields) const {
   Json values = Json::object();
@@ -190,7 +180,10 @@ Json Arguments::among(const Json& fields) const {
 }
 
 std::optional<Arguments> parse_arguments(const Command& command,
-                                         std::span<const std::string> words) {
+                                         std::span<const std::string> given) {
+  const std::vector<std::string> words = command.translate != nullptr
+                                             ? command.translate(given)
+                                             : std::vector(given.begin(), given.end());
   CLI::App app(command.summary);
   app.formatter(std::make_shared<HelpFormatter>(command));
   app.set_help_flag("-h,--help", "Print this help.")->group("Flags");
@@ -206,7 +199,7 @@ std::optional<Arguments> parse_arguments(const Command& command,
   } catch (const CLI::ParseError& error) {
     fail<OptionError>("{}. See 'headrace {} --help'.", error.what(), command.name);
   }
-  Arguments arguments{.operands = operands_in(app.remaining(), command, flags)};
+  Arguments arguments{.words = words, .operands = operands_in(app.remaining(), command, flags)};
   for (const Flag& flag : flags) {
     const std::string name = (*flag.field)["name"];
     if (flag.option->count() > 0) arguments.flags[name] = value_of(flag);

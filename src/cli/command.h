@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/process.h"
+#include "comm/launcher.h"
 #include "core/options.h"
 #include "headrace/resources.h"
 
@@ -19,6 +20,8 @@ struct FlagGroup {
 };
 
 struct Arguments {
+  /// All, as they were given.
+  std::vector<std::string> words;
   std::vector<std::string> operands;
   /// The flags that were given, by option name. Not checked yet.
   Json flags = Json::object();
@@ -49,6 +52,19 @@ struct Command {
   std::vector<std::string> required;
   std::vector<FlagGroup> groups;
   void (*run)(const Arguments&) = nullptr;
+  /// Rewrites the words before they are parsed.
+  std::vector<std::string> (*translate)(std::span<const std::string>) = nullptr;
+};
+
+/// --num-trees for num_trees.
+std::string spell_flag(std::string name);
+
+/// Throws what makes the command end with the job's status.
+void throw_if_failed(const LaunchOutcome& outcome);
+
+/// Ends the command with that status, when a worker has already said why.
+struct QuietExit {
+  int status = 0;
 };
 
 /// Returns nothing if it printed the help. Throws OptionError for a wrong call.
@@ -68,5 +84,6 @@ Command train_command();
 Command predict_command();
 Command evaluate_command();
 Command inspect_command();
+Command run_command();
 
 }  // namespace headrace::cli

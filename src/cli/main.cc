@@ -3,6 +3,7 @@
 #include <new>
 
 #include "cli/command.h"
+#include "comm/job.h"
 #include "core/error.h"
 #include "core/text.h"
 
@@ -23,7 +24,7 @@ std::string overview(const std::vector<Command>& commands) {
 
 void dispatch(std::span<const std::string> words) {
   const std::vector<Command> commands = {train_command(), predict_command(), evaluate_command(),
-                                         inspect_command()};
+                                         inspect_command(), run_command()};
   std::vector<std::string> names;
   names.reserve(commands.size());
   for (const Command& command : commands) names.push_back(command.name);
@@ -44,6 +45,7 @@ void dispatch(std::span<const std::string> words) {
 }
 
 int report(std::string_view message, int status) {
+  Job::leave_current(std::string(message));
   static_cast<void>(std::fprintf(stderr, "Error: %s\n", printable(message).c_str()));
   return status;
 }
@@ -53,6 +55,8 @@ int run(std::span<char*> words) {
     prepare_process();
     dispatch(std::vector<std::string>(words.begin(), words.end()));
     return 0;
+  } catch (const QuietExit& exit) {
+    return exit.status;
   } catch (const OptionError& error) {
     return report(error.what(), kExitWrongCall);
   } catch (const Interrupted& error) {

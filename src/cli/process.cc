@@ -20,15 +20,17 @@ namespace {
 constexpr int64_t kSameRequestMs = 100;
 
 std::atomic<bool> stop = false;
+std::atomic<int> last_signal = 0;
 std::atomic<int64_t> first_request_ms = 0;
 
-void request_stop(int) {
+void request_stop(int signal) {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
   const int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
   int64_t first_ms = 0;
   const bool first = first_request_ms.compare_exchange_strong(first_ms, now_ms);
   if (!first && now_ms - first_ms > kSameRequestMs) _exit(kExitInterrupted);
+  last_signal = signal;
   stop = true;
 }
 
@@ -60,6 +62,7 @@ void prepare_process() {
 }
 
 const std::atomic<bool>& stop_flag() { return stop; }
+int stop_signal() { return last_signal; }
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {

@@ -15,6 +15,8 @@ constexpr int kExitInterrupted = 130;
 void prepare_process();
 
 const std::atomic<bool>& stop_flag();
+/// The signal that has set it, or 0.
+int stop_signal();
 
 /// Writes to stdout, or throws IoError.
 void print(std::string_view text);

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "catalog/catalog.h"
 #include "cli/command.h"
 
@@ -24,6 +26,22 @@ struct TrainFlags {
   }
 };
 
+// Runs this very command in each worker, where it finds the job in the environment.
+void train_on_workers(const Arguments& arguments, int workers) {
+  Launch job{.command = {std::filesystem::read_symlink("/proc/self/exe"), "train"},
+             .shows_only_first = true,
+             .stop_signal = stop_signal};
+  static_cast<JobOptions&>(job.options) = job_options_from_environment();
+  job.options.num_proc = workers;
+  job.command.insert(job.command.end(), arguments.words.begin(), arguments.words.end());
+  const LaunchOutcome outcome = launch(job);
+  const int first = outcome.statuses[0];
+  const bool has_spoken =
+      first == kExitFailed || first == kExitWrongCall || first == kExitInterrupted;
+  if (!has_spoken || job.options.transport == "mpi") return throw_if_failed(outcome);
+  throw QuietExit{outcome.was_stopped ? kExitInterrupted : first};
+}
+
 void train(const Arguments& arguments) {
   const auto flags = arguments.options<TrainFlags>();
   const auto resources = arguments.resources<TrainResources>();
@@ -33,6 +51,9 @@ void train(const Arguments& arguments) {
   for (const Json& learner : learners) options.update(arguments.among(learner["options"]));
   const auto learner = make_learner(
       flags.learner.empty() ? learners[0]["name"].get<std::string>() : flags.learner, options);
+  if (resources.workers > 1 && job_from_environment().workers == 1) {
+    return train_on_workers(arguments, *resources.workers);
+  }
 
   const auto reading = arguments.options<ReadOptions>();
   const Dataset data(arguments.operands, reading);

@@ -11,6 +11,9 @@
 
 namespace headrace {
 
+/// How floats are stored. They are computed in float32.
+enum class ValueType : uint8_t { kFloat32, kFloat16, kBfloat16 };
+
 /// Within a few units in the last place. Gives 0 below -708 and infinity above 709.
 double portable_exp(double x);
 /// Within a few units in the last place, for a positive, normal `x`.

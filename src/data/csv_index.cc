@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "core/bytes.h"
+#include "core/hash.h"
 #include "core/machine.h"
 #include "core/math.h"
 #include "core/text.h"
@@ -39,6 +40,42 @@ struct Survey {
   std::optional<CsvProblem> problem;
   std::vector<CsvEvidence> fields;
 };
+
+// Calls `visit` on each number and text that other ranks need. Of a problem, that is only that
+// there is one.
+template <class Visit>
+void for_each_value(Survey& found, Visit visit) {
+  const auto all = [&](auto&... values) { (visit(values), ...); };
+  all(found.begin, found.end.offset, found.end.line, found.rows, found.empty_rows, found.window);
+  for (CsvEvidence& field : found.fields) {
+    all(field.forms, field.longest, field.has_gaps, field.date_orders, field.numbers, field.moments,
+        field.texts, field.skipped, field.like_numbers, field.like_dates);
+    for (CsvExample* example :
+         {&field.first_text, &field.first_comma, &field.first_grouped, &field.first_date}) {
+      all(example->file, example->line, example->text);
+    }
+  }
+}
+
+// Each rank has made every survey whose index is its own, modulo the ranks.
+void share_surveys(Communicator& comm, std::vector<Survey>& surveys) {
+  if (comm.size() == 1) return;
+  ByteWriter out;
+  for (size_t i = comm.rank(); i < surveys.size(); i += comm.size()) {
+    out.put(surveys[i].problem.has_value());
+    out.put(surveys[i].fields.size());
+    for_each_value(surveys[i], [&](const auto& value) { out.put(value); });
+  }
+  const std::vector<std::string> all = comm.allgather(out.bytes());
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    ByteReader in(all[rank], "A worker's part of the index");
+    for (size_t i = rank; i < surveys.size(); i += comm.size()) {
+      if (in.get<bool>()) surveys[i].problem.emplace();
+      surveys[i].fields.resize(in.get_count(1));
+      for_each_value(surveys[i], [&]<class T>(T& value) { value = in.get<T>(); });
+    }
+  }
+}
 
 size_t evidence_bytes(size_t columns) { return columns * (sizeof(CsvEvidence) + 4 * 80); }
 
@@ -205,6 +242,23 @@ class IndexBuilder {
   uint64_t rows_ = 0;
 };
 
+// How many stretches each rank surveys in a round, which all must agree on.
+size_t agree_on_rounds(Context& context, std::span<const CsvFile> files, size_t columns,
+                       size_t wanted) {
+  Communicator& comm = context.comm();
+  if (comm.size() == 1) return wanted;
+  uint64_t digest = columns;
+  for (const CsvFile& file : files) digest = combine(digest, file.size());
+  const size_t room = context.budget().available() / 3 / evidence_bytes(columns) / comm.size();
+  const auto own = static_cast<int64_t>(digest >> 1);
+  std::array least = {static_cast<int64_t>(std::clamp<size_t>(room, 1, wanted)), own, -own};
+  comm.allreduce(least, Reduction::kMin);
+  if (least[1] == -least[2]) return least[0];
+  fail<OptionError>(
+      "The workers must train one model together, but their CSV files differ. Give each the whole "
+      "table. To train apart, set workers to 1.");
+}
+
 std::vector<Stretch> cut_files(std::span<const CsvFile> files, size_t piece_bytes) {
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < files.size(); ++i) {
@@ -276,12 +330,16 @@ CsvIndex index_csv(Context& context, const std::string& description, std::span<c
 
   IndexBuilder builder(context, files, columns, options, sizes);
   std::vector<std::optional<CsvRecords>> records(workers);
+  Communicator& comm = context.comm();
+  const size_t own = agree_on_rounds(context, files, names.size(), workers * kStretchesPerWorker);
   for (std::span<const Stretch> left = stretches; !left.empty();) {
-    std::vector<Survey> surveys(std::min(left.size(), workers * kStretchesPerWorker));
+    std::vector<Survey> surveys(std::min(left.size(), own * comm.size()));
     context.parallel_for(surveys.size(), workers, [&](size_t i, int worker) {
+      if (std::cmp_not_equal(i % comm.size(), comm.rank())) return;
       if (!records[worker]) records[worker].emplace(kLongestGuessed, sizes.window);
       surveys[i] = survey_by_guess(*records[worker], files[left[i].file], columns, left[i]);
     });
+    share_surveys(comm, surveys);
     const uint64_t before = done;
     for (size_t i = 0; i < surveys.size(); ++i) {
       builder.add(left[i], surveys[i]);

@@ -48,7 +48,8 @@ struct CsvIndex {
 /// Fills in `decoded` where a file needs it. Such a file can be read only from its start.
 void decode_csv_files(Context& context, const std::string& description, std::span<CsvFile> files);
 
-/// The result, and the error if there is one, do not depend on the threads.
+/// The result, and the error if there is one, do not depend on the threads. Ranks share the work,
+/// and each gets the whole result.
 CsvIndex index_csv(Context& context, const std::string& description, std::span<const CsvFile> files,
                    std::span<const std::string> names, const ReadOptions& options, CsvSizes sizes);
 

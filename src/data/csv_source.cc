@@ -166,9 +166,12 @@ class CsvSource final : public FormatSource {
   void prepare(Context& context) override {
     const std::vector<std::string>& all = names();
     const std::scoped_lock lock(index_mutex_);
-    if (prepared_) return;
+    // A rank that has its index already still does its share for those that lack one.
+    if (!context.comm().any(!prepared_)) return;
     decode_csv_files(context, description(), files_);
-    index_ = index_csv(context, description(), files_, all, set_->options, sizes_);
+    CsvIndex found = index_csv(context, description(), files_, all, set_->options, sizes_);
+    if (prepared_) return;
+    index_ = std::move(found);
     report_skipped(context.progress());
     for (size_t i = 0; i < all.size(); ++i) schema_.push_back({all[i], index_.columns[i].type});
     for (const Piece& piece : index_.pieces) most_rows_ = std::max(most_rows_, piece.rows);

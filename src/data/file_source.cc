@@ -111,7 +111,7 @@ class FileSource final : public ForwardingSource {
 
   void prepare(Context& context) override {
     // Loading the footers with a context lets the user interrupt it.
-    if (!inner().needs_scan()) inner().prepare(context);
+    if (inner().is_columnar()) inner().prepare(context);
     names();
     inner().prepare(context);
     const std::scoped_lock lock(mutex_);

@@ -9,6 +9,32 @@
 #include "embedding/updates.h"
 
 namespace headrace {
+namespace {
+
+// Calls `change(keys, values)` on those that this worker owns. Keys may come without `values`,
+// which `what` names.
+template <class Change>
+void change_owned(Table& table, Keys keys, std::string_view what, std::span<const float> values,
+                  Change change) {
+  if (table.shards() == nullptr) return change(keys, values);
+  const RecordFormat& format = table.format();
+  check_keys(keys, format.key_type);
+  if (!what.empty()) check_shape(format, what, values.size(), keys.size());
+  const LookupGradients given{keys, values};
+  const OwnedRows owned =
+      table.shards()->route(table.backend(), {&given, 1}, what.empty() ? 0 : format.dim);
+  for (const LookupGradients& run : owned.runs) change(run.keys, run.values);
+}
+
+Table& unsharded(Table& table, std::string_view call) {
+  if (table.shards() == nullptr) return table;
+  fail<OptionError>(
+      "{} does not work on a sharded table. A snapshot loads on any number of workers, so go "
+      "through save and load, and call it in one process.",
+      call);
+}
+
+}  // namespace
 
 EmbeddingTable::EmbeddingTable(const EmbeddingOptions& options, const EmbeddingResources& resources)
     : table_(std::make_shared<Table>(options, resources)) {}
@@ -32,6 +58,7 @@ EmbeddingOptions EmbeddingTable::options() const {
 }
 
 uint64_t EmbeddingTable::size() const {
+  if (const Shards* shards = table_->shards()) return shards->size();
   return table_->read(0, [&](Call&) { return table_->backend().size(); });
 }
 
@@ -55,27 +82,32 @@ void EmbeddingTable::set_learning_rate(double rate) {
 }
 
 void EmbeddingTable::lookup(Keys keys, std::span<float> rows) const {
-  table_->read(keys.size(), [&](Call& call) { look_up(*table_, call, keys, rows); });
+  table_->read_together("a lookup", keys.size(),
+                        [&](Call& call) { look_up(*table_, call, keys, rows); });
 }
 
 void EmbeddingTable::lookup_pooled(Keys keys, const Bags& bags, std::span<float> rows) const {
-  table_->read(keys.size(), [&](Call& call) { look_up_pooled(*table_, call, keys, bags, rows); });
+  table_->read_together("a lookup", keys.size(),
+                        [&](Call& call) { look_up_pooled(*table_, call, keys, bags, rows); });
 }
 
 void EmbeddingTable::contains(Keys keys, std::span<bool> found) const {
-  table_->read(keys.size(), [&](Call& call) { look_for(*table_, call, keys, found); });
+  table_->read_together("a lookup", keys.size(),
+                        [&](Call& call) { look_for(*table_, call, keys, found); });
 }
 
 void EmbeddingTable::upsert(Keys keys, std::span<const float> rows) {
-  table_->write(keys.size(), [&](Call& call) {
-    upsert_rows(*table_, call, keys, rows);
+  table_->write_together("an upsert", keys.size(), [&](Call& call) {
+    change_owned(*table_, keys, "rows", rows,
+                 [&](Keys own, auto values) { upsert_rows(*table_, call, own, values); });
     table_->backend().end_write(call, false);
   });
 }
 
 void EmbeddingTable::accum(Keys keys, std::span<const float> deltas) {
-  table_->write(keys.size(), [&](Call& call) {
-    add_to_rows(*table_, call, keys, deltas);
+  table_->write_together("an accum", keys.size(), [&](Call& call) {
+    change_owned(*table_, keys, "deltas", deltas,
+                 [&](Keys own, auto values) { add_to_rows(*table_, call, own, values); });
     table_->backend().end_write(call, false);
   });
 }
@@ -88,18 +120,28 @@ void EmbeddingTable::apply_gradients(Keys keys, std::span<const float> gradients
 void EmbeddingTable::apply_gradients(std::span<const LookupGradients> lookups) {
   size_t count = 0;
   for (const LookupGradients& lookup : lookups) count += lookup.keys.size();
-  table_->write(count, [&](Call& call) {
-    step_rows(*table_, call, lookups);
+  table_->write_together("a step", count, [&](Call& call) {
+    const Shards* shards = table_->shards();
+    OwnedRows owned;
+    if (shards != nullptr) {
+      check_gradients(table_->format(), lookups);
+      owned = shards->route(table_->backend(), lookups, table_->format().dim);
+      // As a process that has no gradients takes no step.
+      if (std::ranges::all_of(owned.messages, &std::string::empty)) return;
+    }
+    step_rows(*table_, call, shards != nullptr ? owned.runs : lookups);
     table_->backend().end_write(call, true);
   });
 }
 
 void EmbeddingTable::remove(Keys keys) {
-  table_->write(keys.size(), [&](Call& call) { remove_rows(*table_, call, keys); });
+  table_->write_together("a removal", keys.size(), [&](Call& call) {
+    change_owned(*table_, keys, "", {}, [&](Keys own, auto) { remove_rows(*table_, call, own); });
+  });
 }
 
 void EmbeddingTable::clear() {
-  table_->write(0, [&](Call&) { table_->backend().clear(); });
+  table_->write_together("clearing", 0, [&](Call&) { table_->backend().clear(); });
 }
 
 bool EmbeddingTable::export_next(size_t most, ExportedRows& batch) const {
@@ -111,26 +153,26 @@ void EmbeddingTable::copy_to(const std::string& uri) const {
     fail<OptionError>("copy_to takes a redis:// URI. To write to {}, use save.", quote(uri));
   }
   const ForkDelay delay;
-  const Table::Pause pause(*table_);
+  const Table::Pause pause(unsharded(*table_, "copy_to"));
   publish_in_redis(uri, table_->resources().timeout, table_->format(),
                    table_->backend().counters().step,
                    [&](const auto& take) { pause.scan({}, take); });
 }
 
 void EmbeddingTable::save_to_file(const std::string& path, size_t buffer_size) const {
-  write_tfra_pair(*table_, path, buffer_size);
+  write_tfra_pair(unsharded(*table_, "save_to_file"), path, buffer_size);
 }
 
 void EmbeddingTable::load_from_file(const std::string& path, size_t buffer_size) {
-  read_tfra_pair(*table_, path, buffer_size);
+  read_tfra_pair(unsharded(*table_, "load_from_file"), path, buffer_size);
 }
 
 void EmbeddingTable::export_tfra(const std::string& folder, const TfraNames& names) const {
-  write_tfra_folder(*table_, folder, names);
+  write_tfra_folder(unsharded(*table_, "export_tfra"), folder, names);
 }
 
 void EmbeddingTable::import_tfra(const std::string& folder, const TfraNames& names) {
-  read_tfra_folder(*table_, folder, names);
+  read_tfra_folder(unsharded(*table_, "import_tfra"), folder, names);
 }
 
 void EmbeddingTable::shard_of(Keys keys, int num_shards, std::span<int32_t> shards) {

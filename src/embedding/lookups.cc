@@ -68,7 +68,7 @@ void look_up(Table& table, Call& call, Keys keys, std::span<float> rows) {
   const RecordFormat& format = table.format();
   check_keys(keys, format.key_type);
   check_shape(format, "rows", rows.size(), keys.size());
-  table.backend().read(call, keys, [&](size_t begin, size_t size, const Backend::Find& find) {
+  table.find(call, keys, [&](size_t begin, size_t size, const Backend::Find& find) {
     call.for_blocks(begin, size, [&](size_t first, size_t count) {
       Records records;
       find(first, std::span(records).first(count));
@@ -94,7 +94,7 @@ void look_up_pooled(Table& table, Call& call, Keys keys, const Bags& bags, std::
       std::fill_n(&rows[bag * format.dim], format.dim, 0.0F);
     }
   }
-  table.backend().read(call, keys, [&](size_t begin, size_t size, const Backend::Find& find) {
+  table.find(call, keys, [&](size_t begin, size_t size, const Backend::Find& find) {
     const auto cut = [&](size_t place) {
       return place == begin ? begin : std::min(begin + size, next_bag_start(bags, place));
     };
@@ -109,7 +109,7 @@ void look_for(Table& table, Call& call, Keys keys, std::span<bool> found) {
   if (found.size() != keys.size()) {
     fail<DataError>("There is room for {} answers, but {} keys.", found.size(), keys.size());
   }
-  table.backend().read(call, keys, [&](size_t begin, size_t size, const Backend::Find& find) {
+  table.find(call, keys, [&](size_t begin, size_t size, const Backend::Find& find) {
     call.for_blocks(begin, size, [&](size_t first, size_t count) {
       Records records;
       find(first, std::span(records).first(count));

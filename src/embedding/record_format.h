@@ -7,12 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "core/math.h"
 #include "embedding/keys.h"
 #include "headrace/embedding_options.h"
 
 namespace headrace {
-
-enum class ValueType : uint8_t { kFloat32, kFloat16, kBfloat16 };
 
 /// Some of an optimizer's state, always in float32.
 struct Slot {

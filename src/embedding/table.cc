@@ -1,5 +1,6 @@
 #include "embedding/table.h"
 
+#include "comm/environment.h"
 #include "comm/job.h"
 #include "core/options.h"
 #include "embedding/local/local_backend.h"
@@ -8,15 +9,29 @@
 
 namespace headrace {
 
+std::shared_ptr<Communicator> communicator_for(const EmbeddingResources& resources) {
+  return resources.sharded ? Job::join(resources.stop)->comm() : std::make_shared<Communicator>();
+}
+
 Table::Table(const std::optional<EmbeddingOptions>& options, const EmbeddingResources& resources,
-             std::shared_ptr<FileSystem> files)
+             std::shared_ptr<FileSystem> files, std::shared_ptr<Communicator> comm)
     : resources_(resources) {
   check_options(resources);
   context_ = Context::lasting(resources, job_from_environment().local_workers, std::move(files));
   context_->budget().require(4 * kMiB, "hold a table");
   const auto given = options ? std::optional(checked(*options)) : std::nullopt;
+  if (resources.sharded && !resources.backend.empty()) {
+    fail<OptionError>("All workers reach a table in Redis as it is. Leave sharded unset.");
+  }
+  if (resources.sharded && given->max_size) {
+    fail<OptionError>(
+        "A sharded table takes no max_size, since what it evicts would depend on the number of "
+        "workers. Use max_age, min_count or memory.");
+  }
   if (resources.backend.empty()) {
     backend_ = make_local_backend(*context_, format_.emplace(given.value()));
+    if (!comm) comm = communicator_for(resources);
+    if (comm->size() > 1) shards_ = std::make_unique<Shards>(std::move(comm), *format_);
     return;
   }
   backend_ = make_redis_backend(*context_, resources, given);

@@ -10,6 +10,7 @@
 #include "core/fork.h"
 #include "embedding/backend.h"
 #include "embedding/record_format.h"
+#include "embedding/shards.h"
 #include "runtime/context.h"
 
 namespace headrace {
@@ -18,8 +19,10 @@ namespace headrace {
 class Table {
  public:
   /// Without `options`, joins the table that the `backend` of `resources` has.
+  /// `comm` stands for the running job's.
   Table(const std::optional<EmbeddingOptions>& options, const EmbeddingResources& resources,
-        std::shared_ptr<FileSystem> files = local_file_system());
+        std::shared_ptr<FileSystem> files = local_file_system(),
+        std::shared_ptr<Communicator> comm = nullptr);
   ~Table();
   Table(const Table&) = delete;
   Table& operator=(const Table&) = delete;
@@ -44,6 +47,32 @@ class Table {
       Call call = begin(keys);
       return work(call);
     });
+  }
+
+  /// A `read` that every worker makes, if the table is sharded. `action` is "a lookup", or the
+  /// like.
+  template <class Work>
+  void read_together(std::string_view action, size_t keys, Work work) {
+    if (!shards_) return read(keys, work);
+    shards_->together(action, [&] { read(keys, work); });
+  }
+
+  /// Likewise a `write`.
+  template <class Work>
+  void write_together(std::string_view action, size_t keys, Work work) {
+    if (!shards_) return write(keys, work);
+    shards_->together(action, [&] {
+      write(keys, [&](Call& call) {
+        work(call);
+        shards_->count(*backend_);
+      });
+    });
+  }
+
+  /// `Backend::read`, from whichever shard has each key.
+  void find(Call& call, Keys keys, const Backend::Reader& reader) {
+    shards_ ? shards_->read(call, *format_, *backend_, keys, reader)
+            : backend_->read(call, keys, reader);
   }
 
   /// Holds off writes and lets lookups go on, so that a long scan sees one state. Its owner holds a
@@ -75,6 +104,8 @@ class Table {
   /// Only a `write` changes it.
   RecordFormat& format() { return *format_; }
   Backend& backend() { return *backend_; }
+  /// Null unless it is sharded among several workers.
+  Shards* shards() { return shards_.get(); }
   /// The save that this is one shard of, and so must not replace.
   struct Whole {
     std::string folder;
@@ -117,10 +148,14 @@ class Table {
   std::unique_ptr<Context> context_;
   std::optional<RecordFormat> format_;
   std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Shards> shards_;
   std::optional<Whole> whole_;
   std::mutex writers_;
   // Unlike std::shared_mutex, it does not let a stream of lookups starve a write.
   pthread_rwlock_t lock_ = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 };
+
+/// The job's, for a table that is `sharded`, and otherwise that of one rank.
+std::shared_ptr<Communicator> communicator_for(const EmbeddingResources& resources);
 
 }  // namespace headrace

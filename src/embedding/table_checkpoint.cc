@@ -18,7 +18,7 @@ using Kind = RecordBlock::Kind;
 constexpr size_t kMostSavesOfChanges = 64;
 
 // Changes are compacted once they would make loading take about twice as long.
-bool is_worth_extending(const StoredTable& last, uint64_t size) {
+bool is_worth_extending(const StoredShard& last, uint64_t size) {
   double bytes = 0;
   size_t saves = 0;
   for (size_t i = 0; i < last.parts.size(); ++i) {
@@ -46,74 +46,57 @@ class TableCheckpoint::Impl {
   Impl(std::string path, std::map<std::string, EmbeddingTable> tables, int keep)
       : folder_(std::move(path)), tables_(std::move(tables)), keep_(keep) {
     if (keep < 1) fail<OptionError>("keep is {}, but must be at least 1.", keep);
-    if (tables_.empty()) fail<OptionError>("There is no table to save. Name at least one.");
     if (is_redis_uri(folder_)) fail<OptionError>("Redis holds no snapshots. Use copy_to.");
     for (const auto& [name, table] : tables_) {
       if (name.empty() || !is_utf8(name)) {
         fail<OptionError>("A table is named {}, but a name must be text.", quote(name));
       }
+      if (const Shards* shards = table.table().shards()) comm_ = &shards->comm();
       const auto [other, is_new] = by_address_.try_emplace(&table.table(), name);
       if (is_new) continue;
       fail<OptionError>("{} and {} are the same table. Name it once.", quote(other->second),
                         quote(name));
     }
+    if (tables_.empty()) own_context_ = Context::lasting({}, 1);
     files_ = &context().files_for(folder_);
   }
 
   uint64_t save(const Extras& extras, bool incremental, bool is_checkpoint) {
-    const ForkDelay delay;
-    const std::list<Table::Pause> pauses = pause_all();
-    const Reservation uploads = pauses.front().alone([&] {
-      return pauses.front().table().backend().reserve(files_->is_remote() ? kUploadBytes : 0,
-                                                      "upload a table");
-    });
-    if (!writer_) writer_.emplace(*files_, alone_, folder_, kTablesKind).keep(keep_);
     StoredTables now;
-    now.generation = writer_->generation();
     now.is_checkpoint = is_checkpoint;
-    try {
-      StoredTables last = last_save();
-      if (!last.tables.empty()) check_may_replace(last, now);
-      if (!incremental) last = {};
-      for (const Table::Pause& pause : pauses) {
-        now.tables.push_back(write_table(pause, last, now.tables.size()));
+    comm_->together("for saving tables", [&] {
+      const ForkDelay delay;
+      const std::list<Table::Pause> pauses = pause_all();
+      const Reservation uploads = reserve_uploads(pauses);
+      if (comm_->any(!writer_)) writer_.emplace(*files_, *comm_, folder_, kTablesKind).keep(keep_);
+      try {
+        commit(pauses, extras, incremental, now);
+      } catch (const SnapshotError&) {
+        throw;  // A new writer would take the folder back from the run that has taken it over.
+      } catch (...) {
+        writer_.reset();
+        throw;
       }
-      for (const auto& [label, bytes] : extras) {
-        const StoredPart part = write_extra(*writer_, now.extras.size(), bytes);
-        writer_->list(now.extras[label] = part);
-      }
-      std::vector<uint64_t> tokens(now.tables.size());
-      std::ranges::transform(now.tables, tokens.begin(), &StoredTable::token);
-      std::ranges::sort(now.tables, {}, &StoredTable::name);
-      writer_->commit(now.meta());
-      auto token = tokens.begin();
-      for (const Table::Pause& pause : pauses) {
-        pause.alone([&] { pause.table().backend().mark_saved(*token++); });
-      }
-    } catch (const SnapshotError&) {
-      throw;  // A new writer would take the folder back from the run that has taken it over.
-    } catch (...) {
-      writer_.reset();
-      throw;
-    }
+    });
     return now.generation;
   }
 
   std::optional<Extras> restore(std::optional<uint64_t> generation) {
-    const ForkDelay delay;
-    const std::list<Table::Pause> pauses = pause_all();
-    Extras extras;
-    const auto use = [&](const StoredTables& stored) {
-      check_suits(stored);
-      extras.clear();
-      for (const auto& [label, part] : stored.extras) {
-        const auto file = open_part(*files_, folder_, part);
-        check_checksum(*file, part, to_hex(hash_bytes(extras[label] = read_whole(*file))));
+    std::optional<Extras> extras;
+    comm_->together("for restoring tables", [&] {
+      const ForkDelay delay;
+      const std::list<Table::Pause> pauses = pause_all();
+      const auto use = [&](const StoredTables& stored) {
+        check_suits(stored);
+        share_damage(*comm_, [&] { extras = read_extras(stored); });
+        replace_contents(pauses, stored);
+      };
+      check_folder_is_shared(*comm_, *files_, folder_);
+      if (generation || !has_only_a_torn_save()) {
+        use_tables(*files_, folder_, generation, context().progress(), use);
       }
-      replace_contents(pauses, stored);
-    };
-    if (!generation && has_only_a_torn_save()) return std::nullopt;
-    if (!use_tables(*files_, folder_, generation, context().progress(), use)) return std::nullopt;
+      comm_->barrier();
+    });
     return extras;
   }
 
@@ -124,7 +107,66 @@ class TableCheckpoint::Impl {
   }
 
  private:
-  Context& context() const { return tables_.begin()->second.table().context(); }
+  Context& context() const {
+    return own_context_ ? *own_context_ : tables_.begin()->second.table().context();
+  }
+
+  Reservation reserve_uploads(const std::list<Table::Pause>& pauses) const {
+    if (pauses.empty() || !files_->is_remote()) return {};
+    return pauses.front().alone(
+        [&] { return pauses.front().table().backend().reserve(kUploadBytes, "upload a table"); });
+  }
+
+  // Rank 0 writes what all ranks have alike: the extras, and the tables that are not sharded.
+  void commit(const std::list<Table::Pause>& pauses, const Extras& extras, bool incremental,
+              StoredTables& now) {
+    now.generation = writer_->generation();
+    StoredTables last = last_save();
+    if (last.generation != 0) check_may_replace(last, now);
+    if (!incremental) last = {};
+    Json own_shards = Json::object();
+    std::vector<std::pair<const Table::Pause*, uint64_t>> tokens;
+    for (const auto& [name, handle] : tables_) {
+      Table& table = handle.table();
+      const auto is_its = [&](const Table::Pause& pause) { return &pause.table() == &table; };
+      const Table::Pause& pause = *std::ranges::find_if(pauses, is_its);
+      if (comm_->rank() == 0 || table.shards() != nullptr) {
+        const StoredShard shard = write_shard(pause, last.find(name), now.tables.size());
+        own_shards[name] = shard.to_json();
+        tokens.emplace_back(&pause, shard.token);
+      }
+      now.tables.push_back({name, table.format().options, table.backend().counters()});
+    }
+    for (const auto& [label, bytes] : extras) {
+      if (comm_->rank() != 0) break;
+      const StoredPart part = write_extra(*writer_, now.extras.size(), bytes);
+      writer_->list(now.extras[label] = part);
+    }
+    Json meta = now.meta();
+    for (const std::string& text : comm_->allgather(to_text(own_shards))) {
+      const Json shards = Json::parse(text);
+      for (Json& table : meta["tables"]) {
+        const std::string name = table["name"];
+        if (shards.contains(name)) table["shards"].push_back(shards[name]);
+        if (shards.contains(name) || tables_.at(name).table().shards() == nullptr) continue;
+        fail<OptionError>("Not every worker has named a table {}. Give them the same names.",
+                          quote(name));
+      }
+    }
+    writer_->commit(meta);
+    for (const auto& saved : tokens) {
+      saved.first->alone([&] { saved.first->table().backend().mark_saved(saved.second); });
+    }
+  }
+
+  Extras read_extras(const StoredTables& stored) const {
+    Extras extras;
+    for (const auto& [label, part] : stored.extras) {
+      const auto file = open_part(*files_, folder_, part);
+      check_checksum(*file, part, to_hex(hash_bytes(extras[label] = read_whole(*file))));
+    }
+    return extras;
+  }
 
   // In one order, so that two checkpoints of the same tables cannot wait for each other.
   std::list<Table::Pause> pause_all() const {
@@ -148,7 +190,7 @@ class TableCheckpoint::Impl {
     return last;
   }
 
-  bool can_extend(const StoredTable* last, const Backend& backend) const {
+  bool can_extend(const StoredShard* last, const Backend& backend) const {
     const auto is_there = [&](const StoredPart& part) {
       const FileInfo info = files_->info(join_path(folder_, part.file_name()));
       return info.kind == FileInfo::Kind::kFile && info.size == part.size;
@@ -157,26 +199,29 @@ class TableCheckpoint::Impl {
            is_worth_extending(*last, backend.size()) && std::ranges::all_of(last->parts, is_there);
   }
 
-  StoredTable write_table(const Table::Pause& pause, const StoredTables& before, size_t index) {
+  StoredShard write_shard(const Table::Pause& pause, const StoredTable* before, size_t index) {
     Table& table = pause.table();
-    const std::string& name = by_address_.at(&table);
-    const StoredTable* last = before.find(name);
+    const auto [shard, num_shards] = place_of(table);
+    const bool is_cut_alike =
+        before != nullptr && std::cmp_equal(before->shards.size(), num_shards);
+    const StoredShard* last = is_cut_alike ? &before->shards[shard] : nullptr;
     const bool extends = can_extend(last, table.backend());
-    StoredTable stored = extends ? *last : StoredTable{.name = name};
+    StoredShard stored = extends ? *last : StoredShard();
     std::random_device random;
     stored.token = combine(random(), random()) | 1;
-    stored.options = table.format().options;
     stored.size = table.backend().size();
-    stored.counters = table.backend().counters();
 
     Call call = table.begin(kKeysAtOnce);
-    BlockWriter blocks(*writer_, fmt::format("rows_{}_{}", writer_->generation(), index));
+    BlockWriter blocks(*writer_, fmt::format("rows_{}_{}_{}", writer_->generation(), index, shard));
     for (const Kind kind :
          {Kind::kRemovedRows, Kind::kRemovedCandidates, Kind::kRows, Kind::kCandidates}) {
       if (!extends && kind >= Kind::kRemovedRows) continue;
       Scan scan{kind, extends};
       take_with_read_ahead([&](RecordBlock& block) { return pause.next(call, scan, block); },
-                           [&](const RecordBlock& block) { blocks.add(block); });
+                           [&](const RecordBlock& block) {
+                             comm_->check();
+                             blocks.add(block);
+                           });
     }
     for (const StoredPart& part : blocks.finish()) {
       stored.parts.push_back(part);
@@ -216,7 +261,7 @@ class TableCheckpoint::Impl {
     for (const StoredTable& found : last.tables) {
       check_options(found);
       const auto& whole = tables_.at(found.name).table().whole();
-      if (!whole || (whole->folder != folder_ && whole->token != found.token)) continue;
+      if (!whole || (whole->folder != folder_ && whole->token != found.shards[0].token)) continue;
       fail<SnapshotError>(
           "Table {} is one shard of what {} holds, and the other shards' rows would be lost. Give "
           "each shard a folder of its own.",
@@ -248,26 +293,35 @@ class TableCheckpoint::Impl {
     const auto is_new = [](const Table::Pause& pause) {
       return pause.table().backend().counters().clock == 0 && pause.table().backend().size() == 0;
     };
-    if (!std::ranges::all_of(pauses, is_new)) verify(stored);
+    if (comm_->any(!std::ranges::all_of(pauses, is_new)))
+      share_damage(*comm_, [&] { verify(stored); });
     const auto empty = [](Table& table, const StoredTable&) {
       table.backend().clear();
       table.backend().set_counters({});
       table.whole().reset();
+      if (Shards* shards = table.shards()) shards->set_size(0);
     };
     each_table(empty);
     try {
-      each_table(
-          [&](Table& table, const StoredTable& own) { fill_table(table, *files_, folder_, own); });
+      share_damage(*comm_, [&] {
+        each_table([&](Table& table, const StoredTable& own) {
+          fill_table(table, *files_, folder_, own, place_of(table));
+        });
+      });
     } catch (...) {
       each_table(empty);
       throw;
     }
-    each_table([](Table& table, const StoredTable& own) { table.format().options = own.options; });
+    each_table([](Table& table, const StoredTable& own) {
+      table.format().options = own.options;
+      if (Shards* shards = table.shards()) shards->set_size(own.size());
+    });
   }
 
   void verify(const StoredTables& stored) const {
     for (const StoredTable& table : stored.tables) {
-      for (const StoredPart& part : table.parts) {
+      const auto [shard, num_shards] = place_of(tables_.at(table.name).table());
+      for (const StoredPart& part : table.parts_for(shard, num_shards)) {
         const auto file = open_part(*files_, folder_, part);
         check_checksum(*file, part, checksum(*file, [&] { context().check_stop(); }));
       }
@@ -279,7 +333,9 @@ class TableCheckpoint::Impl {
   std::map<Table*, std::string> by_address_;
   int keep_;
   FileSystem* files_ = nullptr;
-  SoloCommunicator alone_;
+  std::unique_ptr<Context> own_context_;  // Where no table lends one.
+  Communicator alone_;
+  Communicator* comm_ = &alone_;
   std::optional<SnapshotWriter> writer_;
 };
 

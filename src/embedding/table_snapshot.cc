@@ -46,6 +46,33 @@ const StoredTable& choose(const StoredTables& stored, const std::string& folder,
 
 }  // namespace
 
+Json StoredShard::to_json() const {
+  Json names = Json::array();
+  for (const StoredPart& part : parts) names.push_back(part.name);
+  return {{"size", size},
+          {"token", to_hex(token)},
+          {"whole_bytes", whole_bytes},
+          {"whole_size", whole_size},
+          {"parts", names}};
+}
+
+uint64_t StoredTable::size() const {
+  uint64_t sum = 0;
+  for (const StoredShard& shard : shards) sum += shard.size;
+  return sum;
+}
+
+// Shards are equal ranges of one hash, so only those that overlap count.
+std::vector<StoredPart> StoredTable::parts_for(int shard, int num_shards) const {
+  std::vector<StoredPart> found;
+  for (uint64_t i = 0; i < shards.size(); ++i) {
+    if (i * num_shards >= (shard + 1) * shards.size()) continue;
+    if (shard * shards.size() >= (i + 1) * num_shards) continue;
+    found.insert(found.end(), shards[i].parts.begin(), shards[i].parts.end());
+  }
+  return found;
+}
+
 StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std::string& folder)
     : generation(generation) {
   std::map<std::string, StoredPart> parts;
@@ -56,13 +83,18 @@ StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std:
       StoredTable& table = tables.emplace_back(StoredTable{
           .name = json.at("name"),
           .options = table_options_from_json(json.at("options")),
-          .size = json.at("size"),
           .counters = {json.at("step"), json.at("clock")},
-          .token = std::stoull(json.at("token").get<std::string>(), nullptr, 16),
-          .whole_bytes = json.at("whole_bytes"),
-          .whole_size = json.at("whole_size"),
       });
-      for (const Json& name : json.at("parts")) table.parts.push_back(parts.at(name));
+      if (json.at("shards").empty()) throw std::runtime_error("a table has no shard");
+      for (const Json& entry : json["shards"]) {
+        StoredShard& shard = table.shards.emplace_back(StoredShard{
+            .size = entry.at("size"),
+            .token = std::stoull(entry.at("token").get<std::string>(), nullptr, 16),
+            .whole_bytes = entry.at("whole_bytes"),
+            .whole_size = entry.at("whole_size"),
+        });
+        for (const Json& name : entry.at("parts")) shard.parts.push_back(parts.at(name));
+      }
     }
     for (const auto& [label, name] : manifest["meta"].at("extras").items()) {
       extras[label] = parts.at(name);
@@ -77,17 +109,11 @@ Json StoredTables::meta() const {
   Json json = {
       {"tables", Json::array()}, {"extras", Json::object()}, {"checkpoint", is_checkpoint}};
   for (const StoredTable& table : tables) {
-    Json names = Json::array();
-    for (const StoredPart& part : table.parts) names.push_back(part.name);
     json["tables"].push_back({{"name", table.name},
                               {"options", table_options_to_json(table.options)},
-                              {"size", table.size},
                               {"step", table.counters.step},
                               {"clock", table.counters.clock},
-                              {"token", to_hex(table.token)},
-                              {"whole_bytes", table.whole_bytes},
-                              {"whole_size", table.whole_size},
-                              {"parts", names}});
+                              {"shards", Json::array()}});
   }
   for (const auto& [label, part] : extras) json["extras"][label] = part.name;
   return json;
@@ -132,27 +158,64 @@ bool use_tables(FileSystem& files, const std::string& folder, std::optional<uint
   return is_used;
 }
 
+void check_folder_is_shared(Communicator& comm, FileSystem& files, const std::string& folder) {
+  if (comm.size() == 1) return;
+  const std::vector<std::string> all =
+      comm.allgather(to_text(Json(list_generations(files, folder))));
+  for (int rank = 1; rank < comm.size(); ++rank) {
+    if (all[rank] == all[0]) continue;
+    fail<SnapshotError>(
+        "In {}, rank 0 sees the saves {} and rank {} sees {}. Name a folder that all workers "
+        "share.",
+        quote(folder), all[0], rank, all[rank]);
+  }
+}
+
+void share_damage(Communicator& comm, const std::function<void()>& work) {
+  std::string own;
+  try {
+    work();
+  } catch (const Damage& damage) {
+    own = damage.what();
+  }
+  for (const std::string& found : comm.allgather(own)) {
+    if (!found.empty()) throw Damage(found);
+  }
+}
+
+std::pair<int, int> place_of(Table& table) {
+  if (table.shards() == nullptr) return {0, 1};
+  return {table.shards()->comm().rank(), table.shards()->comm().size()};
+}
+
 void fill_table(Table& table, FileSystem& files, const std::string& folder,
-                const StoredTable& stored, int shard, int num_shards) {
+                const StoredTable& stored, std::pair<int, int> place) {
+  const int shard = place.first;
+  const int num_shards = place.second;
+  const bool is_cut_alike = std::cmp_equal(stored.shards.size(), num_shards);
   Backend& backend = table.backend();
   const RecordFormat& format = table.format();
-  backend.expect(stored.size / num_shards);
-  Call call = table.begin(stored.size);
+  backend.expect(stored.size() / num_shards);
+  Call call = table.begin(stored.size());
   KeyGroups groups;
   std::vector<std::string_view> texts;
   const auto restore = [&](RecordBlock& block) {
     call.check_stop();
-    if (num_shards > 1) keep_shard(block, format.bytes, shard, num_shards);
+    if (table.shards() != nullptr) table.shards()->comm().check();
+    if (num_shards > 1 && !is_cut_alike) keep_shard(block, format.bytes, shard, num_shards);
     groups.fill(call, block.keys.view(texts));
     backend.restore(call, groups, block);
   };
-  for (const StoredPart& part : stored.parts) {
+  for (const StoredPart& part : stored.parts_for(shard, num_shards)) {
     BlockReader reader(files, folder, part, format);
     take_with_read_ahead([&](RecordBlock& block) { return reader.next(block); }, restore);
   }
   backend.set_counters(stored.counters);
-  if (num_shards == 1) return backend.mark_saved(stored.token);
-  table.whole() = {folder, stored.token};
+  if (place != place_of(table)) {
+    table.whole() = {folder, stored.shards[0].token};
+  } else if (is_cut_alike) {
+    backend.mark_saved(stored.shards[shard].token);
+  }
 }
 
 std::shared_ptr<Table> load_table(std::string path, const EmbeddingResources& resources,
@@ -162,17 +225,27 @@ std::shared_ptr<Table> load_table(std::string path, const EmbeddingResources& re
     fail<OptionError>("shard is {}, but must be from 0 to below num_shards, which is {}.",
                       choice.shard, choice.num_shards);
   }
+  if (resources.sharded && choice.num_shards != 1) {
+    fail<OptionError>("A sharded table takes its shard from the job. Leave shard and num_shards.");
+  }
   const auto served = file_system_for(path);
   FileSystem& files = served->is_remote() ? *served : *local;
   Progress progress(resources.quiet, resources.on_message);
+  const auto comm = communicator_for(resources);
   std::shared_ptr<Table> table;
   const auto load = [&](const StoredTables& stored) {
     const StoredTable& chosen = choose(stored, path, choice.name);
     table.reset();
-    table = std::make_shared<Table>(chosen.options, resources, local);
-    fill_table(*table, files, path, chosen, choice.shard, choice.num_shards);
+    table = std::make_shared<Table>(chosen.options, resources, local, comm);
+    const auto place =
+        resources.sharded ? place_of(*table) : std::pair(choice.shard, choice.num_shards);
+    share_damage(*comm, [&] { fill_table(*table, files, path, chosen, place); });
+    if (Shards* shards = table->shards()) shards->set_size(chosen.size());
   };
-  if (!use_tables(files, path, choice.generation, progress, load)) refuse_absent(files, path);
+  comm->together("for loading a table", [&] {
+    check_folder_is_shared(*comm, files, path);
+    if (!use_tables(files, path, choice.generation, progress, load)) refuse_absent(files, path);
+  });
   return table;
 }
 
@@ -187,8 +260,11 @@ Json describe_tables(FileSystem& files, const std::string& folder, const Resourc
     for (const auto& [label, part] : stored.extras) described["extras"].push_back(label);
     for (const StoredTable& table : stored.tables) {
       uint64_t bytes = 0;
-      for (const StoredPart& part : table.parts) bytes += open_part(files, folder, part)->size();
-      described["tables"][table.name] = {{"size", table.size},
+      for (const StoredPart& part : table.parts_for(0, 1)) {
+        bytes += open_part(files, folder, part)->size();
+      }
+      described["tables"][table.name] = {{"size", table.size()},
+                                         {"shards", table.shards.size()},
                                          {"step", table.counters.step},
                                          {"bytes", bytes},
                                          {"options", table_options_to_json(table.options)}};

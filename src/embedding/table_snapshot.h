@@ -1,5 +1,5 @@
-// Tables in a Snapshot. Each has a list of parts that are applied in order: those of a whole save,
-// and then those of the changes since.
+// Tables in a Snapshot. Each shard has a list of parts that are applied in order: those of a whole
+// save, and then those of the changes since.
 #pragma once
 
 #include <memory>
@@ -16,17 +16,29 @@ constexpr SnapshotKind kTablesKind{.name = "table", .version = 1, .shares_parts 
 /// The name under which `EmbeddingTable::save` stores its table.
 constexpr std::string_view kLoneTable = "table";
 
-/// What a manifest says of one table.
-struct StoredTable {
-  std::string name;
-  EmbeddingOptions options;
+/// The keys that one worker has saved: those for which `shard_of` gives its rank.
+struct StoredShard {
   uint64_t size = 0;
-  Counters counters;
   /// Drawn for each save, so that a table can tell that these are its own contents.
   uint64_t token = 0;
   uint64_t whole_bytes = 0;  ///< Of the parts of the last whole save,
   uint64_t whole_size = 0;   ///< and the rows that it had.
   std::vector<StoredPart> parts;
+
+  /// Names the parts, and says no more of them.
+  Json to_json() const;
+};
+
+/// What a manifest says of one table.
+struct StoredTable {
+  std::string name;
+  EmbeddingOptions options;
+  Counters counters;
+  std::vector<StoredShard> shards;
+
+  uint64_t size() const;
+  /// The parts that may hold keys of that shard, however many there were at the save.
+  std::vector<StoredPart> parts_for(int shard, int num_shards) const;
 };
 
 struct StoredTables {
@@ -34,6 +46,7 @@ struct StoredTables {
   /// Throws a SnapshotError unless the manifest is one of tables.
   StoredTables(const Json& manifest, uint64_t generation, const std::string& folder);
 
+  /// Without the tables' shards.
   Json meta() const;
   const StoredTable* find(const std::string& name) const;
   std::vector<std::string> names() const;
@@ -49,9 +62,18 @@ struct StoredTables {
 bool use_tables(FileSystem& files, const std::string& folder, std::optional<uint64_t> generation,
                 Progress& progress, const std::function<void(const StoredTables&)>& use);
 
+/// Throws a SnapshotError unless all ranks see the same saves.
+void check_folder_is_shared(Communicator& comm, FileSystem& files, const std::string& folder);
+
+/// Runs `work`. If that throws Damage on any rank, so does this on all.
+void share_damage(Communicator& comm, const std::function<void()>& work);
+
+/// Which of how many shards a table is: 0 of 1, unless it is sharded.
+std::pair<int, int> place_of(Table& table);
+
 /// Adds the stored contents to a table that the caller has alone.
 void fill_table(Table& table, FileSystem& files, const std::string& folder,
-                const StoredTable& stored, int shard = 0, int num_shards = 1);
+                const StoredTable& stored, std::pair<int, int> place);
 
 std::shared_ptr<Table> load_table(std::string path, const EmbeddingResources& resources,
                                   const TableChoice& choice,

@@ -156,6 +156,8 @@ class Terms {
   std::vector<std::string_view> texts_;
 };
 
+}  // namespace
+
 size_t check_gradients(const RecordFormat& format, std::span<const LookupGradients> lookups) {
   if (format.options.optimizer.index() == 0) {
     fail<OptionError>("The table has no optimizer, so it takes no gradients. Make it with one.");
@@ -172,8 +174,6 @@ size_t check_gradients(const RecordFormat& format, std::span<const LookupGradien
   fail<DataError>("A step has {} keys, and the limit is {}. Use smaller batches.",
                   format_count(count), format_count(KeyGroups::kEnd - 1));
 }
-
-}  // namespace
 
 void upsert_rows(Table& table, Call& call, Keys keys, std::span<const float> rows) {
   const RecordFormat& format = table.format();

@@ -7,6 +7,9 @@
 
 namespace headrace {
 
+/// Returns the number of keys. Throws what `step_rows` would for its arguments.
+size_t check_gradients(const RecordFormat& format, std::span<const LookupGradients> lookups);
+
 /// Like the next two, it leaves `end_write` to the caller.
 void upsert_rows(Table& table, Call& call, Keys keys, std::span<const float> rows);
 void add_to_rows(Table& table, Call& call, Keys keys, std::span<const float> deltas);

@@ -238,7 +238,6 @@ double Booster::validate(std::span<const Tree> round) {
 }
 
 void Booster::save(SnapshotWriter& writer) const {
-  if (context_.comm().rank() != 0) return;
   ByteWriter history;
   history.put(history_.values());
   writer.append("history", history.bytes());

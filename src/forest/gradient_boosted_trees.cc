@@ -8,6 +8,7 @@
 #include "forest/booster.h"
 #include "forest/forest.h"
 #include "forest/training_cache.h"
+#include "model/learner.h"
 #include "model/roles.h"
 
 namespace headrace {
@@ -66,6 +67,7 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                                 const Dataset* validation_data,
                                 const TrainResources& resources) const {
   choose_validation_ratio(options_, 0, validation_data != nullptr);  // Refuses a conflict early.
+  check_ranks_agree(context.comm(), options_to_json(options_));
   Json known_options = fixed_options(options_);
   known_options.erase("metric");
   if (options_.task.empty()) known_options.erase("task");

@@ -50,6 +50,7 @@ Grower::Grower(Context& context, Tiler& tiler, std::span<const Feature> features
       bookkeeping_(context.budget().reserve(
           bookkeeping_bytes(bins.layout.groups, options.max_depth), kPurpose)),
       finders_(context.threads()),
+      exchange_(context.comm()),
       in_tree_(features.size()) {
   // By name, so that adding or moving a column leaves the draws of the others alone.
   for (const Feature& feature : features) feature_keys_.push_back(hash_bytes(feature.name));
@@ -216,30 +217,56 @@ void Grower::build(std::span<const Build> wave, size_t group) {
   });
 
   context_.parallel_for(wave.size(), [&](size_t slot, int) { builder_->finish(slot); });
-  for (int64_t* histogram : histograms) {
-    context_.comm().allreduce({histogram, shapes_[group].size()}, Reduction::kSum);
+  if (Candidate& root = *wave[0].built; root.id == 0 && pending == Pending::kReset) {
+    const Sums own = FeatureHistogram(histograms[0], shapes_[group], 0).total();
+    std::array all = {own.gradient, own.hessian, own.rows};
+    context_.comm().allreduce(all, Reduction::kSum);
+    root.sums = {all[0], all[1], all[2]};
   }
+  exchange_.add_up(shapes_[group], group * stride, histograms);
 }
 
 void Grower::search(std::span<const Build> wave, size_t group) {
   const HistogramShape& shape = shapes_[group];
   context_.parallel_for(wave.size(), [&](size_t slot, int worker) {
     const auto [built, derived] = wave[slot];
-    if (built->id == 0) built->sums = FeatureHistogram(built->histograms[group], shape, 0).total();
     if (derived != nullptr) subtract(shape, built->histograms[group], derived->histograms[group]);
     for (Candidate* node : {built, derived}) {
-      if (node == nullptr) continue;
-      // Every feature saw the rows that the parent's split promised, or routing has a bug.
-      HEADRACE_CHECK(FeatureHistogram(node->histograms[group], shape, 0).total() == node->sums);
-      for (size_t i = 0; i < shape.features() && can_split(*node); ++i) {
+      for (size_t i = 0; node != nullptr && i < shape.features(); ++i) {
         const size_t f = group * bins_.layout.stride + i;
-        if (in_tree_[f] == 0 || rank_of(node->key, feature_keys_[f]) > node->feature_limit)
-          continue;
-        finders_[worker].consider(rules_, static_cast<uint32_t>(f), features_[f],
-                                  {node->histograms[group], shape, i}, node->best);
+        if (!exchange_.owns(f)) continue;
+        const FeatureHistogram histogram(node->histograms[group], shape, i);
+        // The feature saw the rows that the parent's split promised, or routing has a bug.
+        HEADRACE_CHECK(histogram.total() == node->sums);
+        if (!can_split(*node) || in_tree_[f] == 0) continue;
+        if (rank_of(node->key, feature_keys_[f]) > node->feature_limit) continue;
+        finders_[worker].consider(rules_, static_cast<uint32_t>(f), features_[f], histogram,
+                                  node->best);
       }
     }
   });
+}
+
+// Of equal gains the first feature wins, as it does on one rank.
+void Grower::agree_on_splits(std::span<Candidate* const> nodes) {
+  static_assert(std::is_trivially_copyable_v<Split>);
+  const size_t at_once = std::max<size_t>(kMiB / sizeof(Split) / context_.comm().size(), 1);
+  while (context_.comm().size() > 1 && !nodes.empty()) {
+    const auto some = nodes.first(std::min(at_once, nodes.size()));
+    nodes = nodes.subspan(some.size());
+    std::string own;
+    for (const Candidate* node : some)
+      own.append(reinterpret_cast<const char*>(&node->best), sizeof(Split));
+    for (const std::string& theirs : context_.comm().allgather(own)) {
+      HEADRACE_CHECK(theirs.size() == own.size());
+      for (size_t i = 0; i < some.size(); ++i) {
+        Split other;
+        theirs.copy(reinterpret_cast<char*>(&other), sizeof other, i * sizeof other);
+        Split& best = some[i]->best;
+        if (std::pair(other.gain, best.feature) > std::pair(best.gain, other.feature)) best = other;
+      }
+    }
+  }
 }
 
 void Grower::keep_or_release(std::span<const Build> wave, size_t group, bool has_next_level) {
@@ -270,6 +297,7 @@ std::vector<Grower::Family> Grower::split_level(std::vector<Family>& level, bool
     if (family.large) nodes.push_back(&*family.large);
   }
   std::ranges::sort(nodes, {}, &Candidate::id);
+  agree_on_splits(nodes);
   const GradientScale scale = gradients_->scale;
   level_begin_ = std::exchange(level_end_, tree_.nodes().size());
   std::vector<Family> next;

@@ -11,6 +11,7 @@
 
 #include "forest/gradients.h"
 #include "forest/histogram_builder.h"
+#include "forest/histogram_exchange.h"
 #include "forest/split.h"
 #include "forest/tree.h"
 
@@ -87,6 +88,7 @@ class Grower {
   std::vector<Build> plan_builds(std::vector<Family>& level, size_t group);
   void build(std::span<const Build> wave, size_t group);
   void search(std::span<const Build> wave, size_t group);
+  void agree_on_splits(std::span<Candidate* const> nodes);
   void keep_or_release(std::span<const Build> wave, size_t group, bool has_next_level);
   void release(std::vector<int64_t*>& histograms);
   std::vector<Family> split_level(std::vector<Family>& level, bool has_next_level);
@@ -104,6 +106,7 @@ class Grower {
   Buffer<int64_t> histogram_memory_;
   std::vector<int64_t*> free_histograms_;
   std::vector<SplitFinder> finders_;
+  HistogramExchange exchange_;
 
   // Of the tree being grown.
   const TreeGradients* gradients_ = nullptr;

@@ -116,7 +116,7 @@ TrainingData load_training_data(Context& context, Source& source, Source* valida
     return data;
   }
 
-  SoloCommunicator alone;
+  Communicator alone;
   std::optional<SnapshotWriter> writer;
   try {
     writer.emplace(context.files(), alone, folder, kCacheKind);
@@ -142,7 +142,7 @@ TrainingData load_training_data(Context& context, Source& source, Source* valida
 }
 
 void remove_training_cache(FileSystem& files, const std::string& folder) {
-  SoloCommunicator alone;
+  Communicator alone;
   SnapshotWriter(files, alone, folder, kCacheKind).destroy();
 }
 

@@ -5,9 +5,11 @@
 #include <atomic>
 #include <bit>
 #include <mutex>
+#include <nlohmann/json.hpp>
 
 #include "core/random.h"
 #include "core/text.h"
+#include "model/learner.h"
 #include "model/lookalikes.h"
 #include "model/roles.h"
 #include "model/validation.h"
@@ -91,6 +93,19 @@ class CategoryNamer {
   std::vector<State> states_;
 };
 
+// Ranks divide the pieces among them, so each must see the same.
+Json shape_of(const Source& source) {
+  uint64_t columns = 0;
+  uint64_t pieces = 0;
+  for (const Column& column : source.schema()) {
+    columns = hash_bytes(column.name, combine(columns, static_cast<uint64_t>(column.type)));
+  }
+  for (const Piece& piece : source.pieces()) pieces = combine(pieces, piece.rows);
+  return {{"the number of rows", source.num_rows()},
+          {"the digest of the columns' names and types", to_hex(columns)},
+          {"the digest of how the rows are stored", to_hex(pieces)}};
+}
+
 class Reader {
  public:
   Reader(Context& context, Source& source, const LearnerOptions& options)
@@ -157,6 +172,7 @@ class Reader {
 
   void prepare(Source& source) {
     source.prepare(context_);
+    check_ranks_agree(context_.comm(), shape_of(source));
     if (source.num_rows() == 0) {
       fail<DataError>("There are no rows in {}. Give a table that has some.", source.description());
     }
@@ -334,6 +350,7 @@ class Reader {
 TrainingData read_training_data(Context& context, Source& source, Source* validation,
                                 const LearnerOptions& options, const MakeStore& make_store,
                                 const std::function<size_t(size_t)>& needed_later) {
+  check_ranks_agree(context.comm(), {{"whether there is validation data", validation != nullptr}});
   Reader reader(context, source, options);
   if (validation != nullptr) reader.check_columns(*validation);
   const size_t features = reader.most_features();

@@ -51,7 +51,7 @@ ModelInfo ModelInfo::load(const Snapshot& snapshot) {
 }
 
 void save_model(const Predictor& predictor, FileSystem& files, const std::string& folder) {
-  SoloCommunicator alone;
+  Communicator alone;
   SnapshotWriter writer(files, alone, folder, kModelKind);
   for_each_part(predictor, [&](const std::string& name, std::string_view bytes) {
     writer.append(name, bytes);

@@ -66,32 +66,37 @@ Checkpoint::Checkpoint(Context& context, const TrainResources& resources, std::s
       identity_(std::make_unique<Json>(
           Json{{"learner", std::move(learner)}, {"release", HEADRACE_VERSION}})),
       defaults_(std::make_unique<Json>(std::move(defaults))) {
-  if (folder_.empty()) return;
-  FileSystem& files = context.files_for(folder_);
+  if (!folder_.empty() && context.comm().rank() == 0) open(resources);
+  found_ =
+      Snapshot::share(std::move(found_), context.comm(), [&] { return context.scratch_file(); });
+  if (!found_) return;
+  check_shape(found_->meta(), folder_);
+  check_options(known_options);
+}
+
+void Checkpoint::open(const TrainResources& resources) {
+  FileSystem& files = context_.files_for(folder_);
   is_remote_ = files.is_remote();
-  if (is_remote_) uploads_ = context.budget().reserve(kUploadBytes, "send checkpoints");
+  if (is_remote_) uploads_ = context_.budget().reserve(kUploadBytes, "send checkpoints");
   for (const auto& [option, folder] :
        {std::pair{"cache", resources.cache}, {"scratch", resources.scratch}}) {
     if (!is_within(folder, folder_)) continue;
     fail<OptionError>("{} is {}, which lies in checkpoint {}. Name a folder beside it.", option,
                       quote(folder), quote(folder_));
   }
-  writer_.emplace(files, context.comm(), folder_, kCheckpointKind);
+  writer_.emplace(files, alone_, folder_, kCheckpointKind);
   if (discard_) return;
   bool damaged = false;
   const auto on_damage = [&](const std::string& damage) {
     damaged = true;
-    context.progress().warn(damage);
+    context_.progress().warn(damage);
   };
   found_ =
-      Snapshot::open(files, folder_, kCheckpointKind, {on_damage, [&] { context.check_stop(); }});
+      Snapshot::open(files, folder_, kCheckpointKind, {on_damage, [&] { context_.check_stop(); }});
   if (damaged) {
-    context.progress().warn(found_ ? "Using an earlier checkpoint, which is intact."
-                                   : "No checkpoint is intact, so the run starts again.");
+    context_.progress().warn(found_ ? "Using an earlier checkpoint, which is intact."
+                                    : "No checkpoint is intact, so the run starts again.");
   }
-  if (!found_) return;
-  check_shape(found_->meta(), folder_);
-  check_options(known_options);
 }
 
 void Checkpoint::check_options(const Json& options) const {
@@ -121,7 +126,7 @@ std::string Checkpoint::cache_folder() const {
 void Checkpoint::resume(Resumable& job, const StepNames& names, const Json& data) {
   // Only now, so that a call with bad input has discarded nothing.
   if (writer_ && discard_) writer_->clear();
-  if (!writer_ || !found_) return;
+  if (!found_) return;
   const Json& meta = found_->meta();
   if (const auto changed = differences(meta["data"], data, describe_data); !changed.empty()) {
     fail<SnapshotError>("The checkpoint in {} was made from other data: {}. {}", quote(folder_),
@@ -140,7 +145,7 @@ void Checkpoint::resume(Resumable& job, const StepNames& names, const Json& data
         quote(folder_), printable(to_text(release))));
   }
   job.restore(*found_);
-  writer_->follow(*found_);
+  if (writer_) writer_->follow(*found_);
   found_.reset();
   context_.progress().info(fmt::format("Resuming from {} after {} of {} {}.", quote(folder_),
                                        saved_step_, names.most, names.unit));
@@ -161,10 +166,9 @@ void Checkpoint::save(const Resumable& job, const Json& data) {
 }
 
 void Checkpoint::step(Resumable& job, const Json& data) try {
+  context_.check_stop();
   job.step();
 } catch (const ResourceError&) {
-  // Other ranks may not have run out, and would not join in a commit.
-  if (context_.comm().size() > 1) throw;
   try {
     save(job, data);
   } catch (const Error& error) {
@@ -181,12 +185,11 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options
     resume(job, names, data);
     progress.begin(names.activity, names.most, names.unit, job.steps_done());
     for (Stopwatch since_save; !job.finished();) {
-      context_.check_stop();
       step(job, data);
       progress.advance(1);
       const double interval =
           interval_.value_or(std::max(kDefaultInterval, kWorkPerSaving * last_saving_seconds_));
-      if (context_.comm().any(since_save.seconds() >= interval)) {
+      if (since_save.seconds() >= interval) {
         save(job, data);
         since_save = {};
       }
@@ -195,6 +198,11 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options
     if (!writer_ || job.steps_done() == 0) throw;
     save(job, data);
     fail<Interrupted>("Interrupted after {} {}, which are saved in {}. Run it again to go on.",
+                      job.steps_done(), names.unit, quote(folder_));
+  } catch (const WorkerError& error) {
+    if (!writer_ || job.steps_done() == 0) throw;
+    save(job, data);
+    fail<WorkerError>("{} The first {} {} are saved in {}. Run it again to go on.", error.what(),
                       job.steps_done(), names.unit, quote(folder_));
   }
   progress.end();

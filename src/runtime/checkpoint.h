@@ -26,7 +26,7 @@ class Resumable {
   /// If it throws, `save` must still give the state before the step.
   virtual void step() = 0;
 
-  /// Adds this rank's parts.
+  /// Only rank 0 saves, so that it can do so after another rank has died. All ranks restore.
   virtual void save(SnapshotWriter& writer) const = 0;
   virtual void restore(const Snapshot& snapshot) = 0;
 };
@@ -55,14 +55,15 @@ class Checkpoint {
   std::string cache_folder() const;
 
   /// Restores `job`, and steps it to its end. `data` maps descriptions such as "column 'age'" to
-  /// digests. It and `options` must equal those of the earlier run. A stop, or a step that runs out
-  /// of memory or scratch, saves before it throws.
+  /// digests. It and `options` must equal those of the earlier run. A stop, a worker's failure,
+  /// or a step that runs out of memory or scratch, saves before it throws.
   void run(Resumable& job, const StepNames& names, const Json& options, const Json& data);
 
   /// {learner, release, step, finished, options}
   static Json describe(const Snapshot& snapshot);
 
  private:
+  void open(const TrainResources& resources);
   void check_options(const Json& options) const;
   void step(Resumable& job, const Json& data);
   void resume(Resumable& job, const StepNames& names, const Json& data);
@@ -76,6 +77,7 @@ class Checkpoint {
   Reservation uploads_;
   std::unique_ptr<Json> identity_;
   std::unique_ptr<Json> defaults_;
+  Communicator alone_;
   std::optional<SnapshotWriter> writer_;
   std::optional<Snapshot> found_;
   uint64_t saved_step_ = 0;

@@ -15,17 +15,22 @@ namespace {
 // small objects and the allocator's slack; and for each thread a stack and a heap.
 constexpr size_t kFixedOverhead = 24 * kMiB;
 constexpr size_t kThreadOverhead = 512 * kKiB;
+// The communicator's own buffers, and the messages that the engine has under way.
+constexpr size_t kMessagesOverhead = 16 * kMiB;
 
 size_t default_limit() { return free_memory_bytes() / 10 * 7; }
 
-int checked_threads(const Resources& resources) {
+int checked_threads(const Resources& resources, const Topology& job) {
   check_options(resources);
-  return resources.threads ? *resources.threads : usable_cores();
+  return resources.threads.value_or(std::max(usable_cores() / job.core_sharers, 1));
 }
 
-std::shared_ptr<Budget> make_budget(const Resources& resources, int threads) {
-  const size_t overhead = kFixedOverhead + threads * kThreadOverhead;
-  if (resources.memory.empty()) return std::make_shared<Budget>(default_limit(), overhead);
+std::shared_ptr<Budget> make_budget(const Resources& resources, int threads, const Topology& job) {
+  const size_t overhead =
+      kFixedOverhead + threads * kThreadOverhead + (job.size > 1 ? kMessagesOverhead : 0);
+  if (resources.memory.empty()) {
+    return std::make_shared<Budget>(default_limit() / job.local_size, overhead);
+  }
   const size_t limit = parse_bytes("memory", resources.memory);
   if (limit < kMiB && std::to_string(limit) == resources.memory) {
     fail<OptionError>("memory is {0}, which counts bytes. Add a unit, as in {0}MiB or {0}GiB.",
@@ -67,8 +72,8 @@ Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
       scratch_(resources.scratch),
       stop_(resources.stop),
       float_mode_(std::in_place),
-      pool_(checked_threads(resources)),
-      budget_(make_budget(resources, pool_.threads())),
+      pool_(checked_threads(resources, comm_->topology())),
+      budget_(make_budget(resources, pool_.threads(), comm_->topology())),
       progress_(resources.quiet || comm_->rank() != 0, resources.on_message) {
   cap_simd_from_environment();
   if (scratch_.empty()) return;
@@ -105,6 +110,7 @@ void Context::share_memory(size_t bytes, std::span<BlockStore* const> stores) co
 
 void Context::check_stop() const {
   if (stop_ != nullptr && *stop_) throw Interrupted("Interrupted.");
+  comm_->check();
 }
 
 void Context::parallel_for(size_t count, int workers, const ThreadPool::Task& task) {

@@ -28,7 +28,7 @@ class Context {
   /// Throws OptionError for bad resources. `files` stands for the local disk.
   explicit Context(const Resources& resources,
                    std::shared_ptr<FileSystem> files = local_file_system(),
-                   std::shared_ptr<Communicator> comm = std::make_shared<SoloCommunicator>());
+                   std::shared_ptr<Communicator> comm = std::make_shared<Communicator>());
 
   /// For what lasts from call to call, on any thread. It leaves this thread's float mode alone, and
   /// without a stated `memory` it draws on the `shared_budget`.
@@ -52,7 +52,8 @@ class Context {
   /// Divides `bytes` of memory among the stores that are not null: the first get theirs first.
   void share_memory(size_t bytes, std::span<BlockStore* const> stores) const;
 
-  /// Throws Interrupted if the caller has asked to stop. Call it every 100 ms of work or sooner.
+  /// Throws Interrupted if the caller has asked to stop, or a WorkerError if the job has failed.
+  /// Call it every 100 ms of work or sooner.
   void check_stop() const;
 
   /// `ThreadPool::run`, with a `check_stop` before each task.

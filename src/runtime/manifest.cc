@@ -171,10 +171,4 @@ std::string checksum(const File& file, const std::function<void()>& poll) {
   return to_hex(hasher.digest());
 }
 
-std::string read_whole(const File& file) {
-  std::string bytes(file.size(), '\0');
-  file.read_at(0, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
-}
-
 }  // namespace headrace

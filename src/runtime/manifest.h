@@ -55,6 +55,5 @@ std::shared_ptr<File> open_part(FileSystem& files, const std::string& folder,
 void check_checksum(const File& file, const StoredPart& part, const std::string& found);
 
 std::string checksum(const File& file, const std::function<void()>& poll);
-std::string read_whole(const File& file);
 
 }  // namespace headrace

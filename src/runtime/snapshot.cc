@@ -26,6 +26,38 @@ std::optional<Snapshot> Snapshot::open(FileSystem& files, const std::string& fol
   return snapshot;
 }
 
+std::optional<Snapshot> Snapshot::share(std::optional<Snapshot> first, Communicator& comm,
+                                        const std::function<std::shared_ptr<File>()>& scratch) {
+  if (comm.size() == 1) return first;
+  Json head;
+  if (first) {
+    head = {first->generation_, first->version_, *first->meta_, Json::object()};
+    for (const auto& [name, file] : first->parts_) head[3][name] = file->size();
+  }
+  head = Json::parse(comm.broadcast(to_text(head)));
+  if (head.is_null()) return std::nullopt;
+  if (comm.rank() != 0) {
+    first.emplace().folder_ = comm.broadcast("");
+    first->generation_ = head[0];
+    first->version_ = head[1];
+    first->meta_ = std::make_shared<Json>(head[2]);
+  } else {
+    comm.broadcast(first->folder_);
+  }
+  std::vector<std::byte> piece;
+  for (const auto& [name, size] : head[3].items()) {
+    std::shared_ptr<File>& file = first->parts_[name];
+    if (comm.rank() != 0) file = scratch();
+    for (uint64_t done = 0; done < size.get<uint64_t>(); done += piece.size()) {
+      piece.resize(std::min<uint64_t>(size.get<uint64_t>() - done, size_t{1} << 20));
+      if (comm.rank() == 0) file->read_at(done, piece);
+      comm.broadcast(piece, 0);
+      if (comm.rank() != 0) file->write_at(done, piece);
+    }
+  }
+  return first;
+}
+
 std::optional<std::string> Snapshot::kind_at(FileSystem& files, const std::string& folder) {
   std::optional<std::string> kind;
   for (const uint64_t generation : list_generations(files, folder)) {

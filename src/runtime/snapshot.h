@@ -62,6 +62,11 @@ class Snapshot {
   /// The kind that a folder's manifests name: "" if they are all damaged, nothing if it has none.
   static std::optional<std::string> kind_at(FileSystem& files, const std::string& folder);
 
+  /// Gives every rank what rank 0 has opened, so that they need not share its folder. The others'
+  /// parts go to files from `scratch`.
+  static std::optional<Snapshot> share(std::optional<Snapshot> first, Communicator& comm,
+                                       const std::function<std::shared_ptr<File>()>& scratch);
+
   uint64_t generation() const { return generation_; }
   int version() const { return version_; }
   const Json& meta() const { return *meta_; }
@@ -117,6 +122,7 @@ class SnapshotWriter {
 
  private:
   void claim();
+  void check_parts_are_here(const Json& parts) const;
   void write_manifest(const Json& meta, const std::vector<std::string>& parts_by_rank);
   void remove_generations(const std::function<bool(uint64_t)>& chosen);
   void remove_unlisted(uint64_t newest);

@@ -85,6 +85,11 @@ void SnapshotWriter::tidy() noexcept {
 std::shared_ptr<File> SnapshotWriter::create(const std::string& part) {
   const std::string name = SnapshotFile{generation_, part}.name();
   HEADRACE_CHECK(!part.empty() && SnapshotFile::parse(name) && !parts_.contains(part));
+  if (comm_.rank() != 0 && !files_.is_remote() &&
+      files_.info(folder_).kind != FileInfo::Kind::kFolder) {
+    fail<SnapshotError>("Rank {} does not see {}. Name a folder that all workers share.",
+                        comm_.rank(), quote(folder_));
+  }
   return files_.create(join_path(folder_, name));
 }
 
@@ -124,12 +129,26 @@ void SnapshotWriter::commit(const Json& meta, const std::function<void()>& poll)
   comm_.barrier();
 }
 
+void SnapshotWriter::check_parts_are_here(const Json& parts) const {
+  const std::vector<std::string> names = files_.list(folder_);
+  for (const Json& part : parts) {
+    const std::string name =
+        SnapshotFile{part.value("generation", generation_), part["name"]}.name();
+    if (std::ranges::binary_search(names, name)) continue;
+    fail<SnapshotError>(
+        "Another worker has written {}, but rank 0 does not see it in {}. Name a folder that all "
+        "workers share.",
+        quote(name), quote(folder_));
+  }
+}
+
 void SnapshotWriter::write_manifest(const Json& meta,
                                     const std::vector<std::string>& parts_by_rank) {
   Json parts = Json::array();
   for (const std::string& text : parts_by_rank) {
     for (const Json& part : Json::parse(text)) parts.push_back(part);
   }
+  if (comm_.size() > 1) check_parts_are_here(parts);
   const std::string text = encode_manifest(
       {{"kind", kind_.name}, {"version", kind_.version}, {"meta", meta}, {"parts", parts}});
   // The parts' names must be on disk before a manifest can point to them.

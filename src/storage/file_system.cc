@@ -57,6 +57,12 @@ bool is_object_store(std::string_view uri) {
   return uri.find("://") < uri.find('/') && !uri.starts_with("hdfs:") && !uri.starts_with("file:");
 }
 
+std::string read_whole(const File& file) {
+  std::string bytes(file.size(), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
 std::string join_path(std::string_view folder, std::string_view name) {
   return fmt::format("{}{}{}", folder, folder.empty() || folder.ends_with('/') ? "" : "/", name);
 }

@@ -45,6 +45,8 @@ class ReadOnlyFile : public File {
   void sync() final {}
 };
 
+std::string read_whole(const File& file);
+
 struct FileInfo {
   enum class Kind : uint8_t { kMissing, kFile, kFolder, kOther };
 

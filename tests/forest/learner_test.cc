@@ -63,7 +63,7 @@ Options make_options(const std::string& label, int trees) {
   return options;
 }
 
-struct Job {
+struct Training {
   Dataset data;
   Options options;
   /// Leaves boosting the least memory that it accepts, so that even a small table spills.
@@ -73,7 +73,7 @@ struct Job {
   std::string log;
 
   Model fit(const Files& files,
-            const std::shared_ptr<Communicator>& comm = std::make_shared<SoloCommunicator>()) {
+            const std::shared_ptr<Communicator>& comm = std::make_shared<Communicator>()) {
     std::optional<Context> context;
     Reservation taken;
     TrainResources resources;
@@ -113,7 +113,7 @@ uint64_t steps_committed(const SimulatedFileSystem& files) {
   return begun - 1;
 }
 
-void expect_recovery_from_every_fault(Job& job, std::span<const Fault> faults) {
+void expect_recovery_from_every_fault(Training& job, std::span<const Fault> faults) {
   const Model unbroken = job.fit(new_disk());
   const std::string expected = unbroken.describe();
   const size_t steps = unbroken.history().begin()->second.size();
@@ -136,7 +136,7 @@ void expect_recovery_from_every_fault(Job& job, std::span<const Fault> faults) {
 }
 
 TEST(Faults, TrainingThatMeetsOneAtAnyOperationResumesToTheUnbrokenModel) {
-  Job job{to_dataset(make_table(200, 1)), make_options("answer", 50)};
+  Training job{to_dataset(make_table(200, 1)), make_options("answer", 50)};
   job.options.learning_rate = 0.9;
   job.options.early_stopping_rounds = 2;
   const size_t steps = job.fit(new_disk()).history().at("log_loss").size();
@@ -145,7 +145,7 @@ TEST(Faults, TrainingThatMeetsOneAtAnyOperationResumesToTheUnbrokenModel) {
 }
 
 TEST(Faults, SoDoesTrainingThatSpillsAndUsesASharedCache) {
-  Job job{to_dataset(make_table(6000, 2)), make_options("answer", 2), false, "cache"};
+  Training job{to_dataset(make_table(6000, 2)), make_options("answer", 2), false, "cache"};
   job.options.metric = "auc";
   const std::string in_memory = job.fit(new_disk()).describe();
   job.spills = true;
@@ -157,7 +157,7 @@ TEST(Faults, SoDoesTrainingThatSpillsAndUsesASharedCache) {
 }
 
 TEST(Faults, ADamagedFileOfACheckpointOrCacheIsNamedAndCostsOnlyTime) {
-  Job job{to_dataset(make_table(200, 3)), make_options("kind", 3)};
+  Training job{to_dataset(make_table(200, 3)), make_options("kind", 3)};
   const Files intact = new_disk();
   const std::string expected = job.fit(intact).describe();
   std::vector<std::string> paths;
@@ -191,8 +191,8 @@ Model load_from(FileSystem& files) {
 
 TEST(Faults, SavingOverAModelLeavesTheOldOneOrTheNew) {
   const Dataset data = to_dataset(make_table(200, 4));
-  const Model old_model = Job{data, make_options("amount", 2)}.fit(new_disk());
-  const Model new_model = Job{data, make_options("kind", 3)}.fit(new_disk());
+  const Model old_model = Training{data, make_options("amount", 2)}.fit(new_disk());
+  const Model new_model = Training{data, make_options("kind", 3)}.fit(new_disk());
   for (const Fault fault : kFaults) {
     for (uint64_t trial = 0, met = 1; met != 0; ++trial) {
       SimulatedFileSystem files;
@@ -224,7 +224,7 @@ void garble(std::string& bytes, Draws& draws) {
 TEST(Faults, AModelOfGarbageUnderValidChecksumsIsRefusedOrUsable) {
   const Dataset data = to_dataset(make_table(100, 5));
   SimulatedFileSystem source;
-  save_model(Job{data, make_options("kind", 2)}.fit(new_disk()).predictor(), source, "model");
+  save_model(Training{data, make_options("kind", 2)}.fit(new_disk()).predictor(), source, "model");
   const Snapshot intact = *Snapshot::open(source, "model", kModelKind);
   const std::array<std::string, 4> parts = {"label", "history", "features", "trees"};
   int refused = 0;
@@ -233,7 +233,7 @@ TEST(Faults, AModelOfGarbageUnderValidChecksumsIsRefusedOrUsable) {
     SCOPED_TRACE(seed);
     Draws draws(seed);
     SimulatedFileSystem files;
-    SoloCommunicator alone;
+    Communicator alone;
     SnapshotWriter writer(files, alone, "model", kModelKind);
     for (const std::string& part : parts) {
       std::string bytes = intact.read(part);
@@ -270,8 +270,8 @@ class Ranks : public testing::Test {
     std::vector<std::string> models(ranks);
     run_ranks(ranks, [&](const std::shared_ptr<Communicator>& comm) {
       const Dataset validation(folder / "valid.parquet");
-      Job job{Dataset(folder / "train.parquet"), options, false, cache,
-              options.validation_ratio ? nullptr : &validation};
+      Training job{Dataset(folder / "train.parquet"), options, false, cache,
+                   options.validation_ratio ? nullptr : &validation};
       models[comm->rank()] = job.fit(files, comm).describe();
       if (cache.empty() && ranks > 1) {
         EXPECT_EQ(job.data.source().pieces().size(), 3U);

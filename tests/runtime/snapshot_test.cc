@@ -30,7 +30,7 @@ void commit_value(SnapshotWriter& writer, int value) {
 
 void store(FileSystem& files, const SnapshotKind& kind, int first, int last,
            int* returned = nullptr) {
-  SoloCommunicator alone;
+  Communicator alone;
   SnapshotWriter writer(files, alone, kFolder, kind);
   if (const auto found = Snapshot::open(files, kFolder, kind)) writer.follow(*found);
   for (int value = first; value <= last; ++value) {
@@ -183,7 +183,7 @@ TEST(Snapshot, AFolderThatHoldsAnythingElseIsRefusedAndLeftAlone) {
 
 TEST(Snapshot, AnotherKindAndANewerVersionAreRefusedByReadersAndWriters) {
   SimulatedFileSystem files;
-  SoloCommunicator alone;
+  Communicator alone;
   store(files, kSingle, 1, 1);
   const auto expect_refusal = [&](const SnapshotKind& kind, const std::string& words) {
     EXPECT_TRUE(refuses<SnapshotError>(words, [&] { Snapshot::open(files, kFolder, kind); }));
@@ -215,7 +215,7 @@ TEST(Snapshot, AManifestOfTheWrongShapeIsDamage) {
 
 TEST(Snapshot, ASecondWriterIsRefusedAndDisturbsNothing) {
   SimulatedFileSystem files;
-  SoloCommunicator alone;
+  Communicator alone;
   SnapshotWriter writer(files, alone, kFolder, kSingle);
   writer.append("early", "begun");
   EXPECT_TRUE(refuses<SnapshotError>("Another run", [&] { store(files, kSingle, 5, 5); }));
@@ -227,7 +227,7 @@ TEST(Snapshot, OnAStoreTheNewerWriterTakesOverAtAnyMoment) {
   for (const bool amid_commit : {false, true}) {
     SimulatedFileSystem files;
     files.remote = true;
-    SoloCommunicator alone;
+    Communicator alone;
     std::optional<SnapshotWriter> older(std::in_place, files, alone, kFolder, kDouble);
     std::optional<SnapshotWriter> newer;
     const auto take_over = [&] {
@@ -266,7 +266,7 @@ TEST(Snapshot, OnAStoreAFaultAtAnyOperationLeavesTheLastCommitOrTheNext) {
 
 TEST(Snapshot, AWriterThatCommitsNothingLeavesNothing) {
   SimulatedFileSystem files;
-  SoloCommunicator alone;
+  Communicator alone;
   SnapshotWriter(files, alone, "new", kSingle).append("part", "bytes");
   EXPECT_EQ(files.list(""), Names());
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/job.h"
+#include "comm/environment.h"
 #include "core/fork.h"
 #include "core/machine.h"
 #include "core/options.h"
@@ -65,11 +65,11 @@ class Loader::Impl {
     if (rows_ == 0)
       fail<DataError>("There are no rows in {}. Give a table that has some.",
                       source().description());
-    if (std::cmp_less(rows_, place_.workers) || size() == 0) {
+    if (size() == 0) {
       fail<DataError>(
-          "{} has {} rows, too few for a batch on each of {} ranks. Lower {}.",
-          source().description(), format_count(rows_), place_.workers,
-          std::cmp_less(rows_, place_.workers) ? "workers" : "batch_size, or unset drop_last");
+          "{} has {} rows, too few for a batch on each of {} ranks. Lower batch_size, or unset "
+          "drop_last.",
+          source().description(), format_count(rows_), place_.workers);
     }
     const LoaderLayout layout = make_layout(source(), options_, [](size_t) { return 1; });
     std::vector<ColumnRequest> requests;

@@ -1,0 +1,191 @@
+#include "comm/job.h"
+
+#include <csignal>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "call.h"
+#include "comm/launcher.h"
+#include "comm/rendezvous.h"
+#include "comm/tensor_queue.h"
+#include "comm/transport.h"
+#include "core/options.h"
+
+namespace headrace::python {
+namespace {
+
+template <class Enum>
+Enum named(nb::handle name, Enum last) {
+  const std::string text = to_bytes(name);
+  for (int i = 0; i <= static_cast<int>(last); ++i) {
+    if (name_of(static_cast<Enum>(i)) == text) return static_cast<Enum>(i);
+  }
+  throw DataError("Collective calls take numbers and booleans, and not " + text + ".");
+}
+
+nb::bytes to_python(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+std::string from_python(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+// For what may wait long, and should hear Ctrl-C.
+void run_stoppably(const std::function<void(const Resources&)>& work,
+                   OnTerminate on_terminate = OnTerminate::kEndAtOnce) {
+  Resources resources;
+  supervise(resources, on_terminate, [&] { work(resources); });
+}
+
+// Python keeps the arrays until it is done.
+struct PythonHandle {
+  std::shared_ptr<Job> job;
+  TensorQueue::Handle handle;
+
+  bool is_done() const { return job->tensors().wait(handle, std::chrono::milliseconds(0)); }
+
+  // (bytes or None, shape, splits, the last rank to join)
+  nb::tuple wait() const {
+    for (bool has_ended = is_done(); !has_ended;) {
+      without_gil([&] { has_ended = job->tensors().wait(handle, kSignalLatency); });
+      if (!has_ended && PyErr_CheckSignals() != 0) throw nb::python_error();
+    }
+    const TensorResult& result = TensorQueue::result(handle);
+    nb::object data = nb::none();
+    if (result.data) {
+      using Owner = std::shared_ptr<std::byte[]>;
+      const nb::capsule owner(new Owner(result.data),
+                              [](void* kept) noexcept { delete static_cast<Owner*>(kept); });
+      data = nb::ndarray<nb::numpy, uint8_t>(result.data.get(), {result.bytes}, owner).cast();
+    }
+    return nb::make_tuple(data, to_numpy(result.shape), to_numpy(result.splits),
+                          result.last_to_join);
+  }
+};
+
+struct PythonJob {
+  std::shared_ptr<Job> job;
+
+  // Each tensor is an array in row-major order, and the name of its elements' type.
+  PythonHandle submit(int kind, nb::handle name, const nb::list& tensors, nb::handle reduction,
+                      int root, const nb::list& splits) const {
+    TensorCall call{.kind = static_cast<TensorCall::Kind>(kind),
+                    .name = to_bytes(name),
+                    .reduction = named(reduction, Reduction::kProduct),
+                    .root = root};
+    for (const nb::handle split : splits) call.splits.push_back(nb::cast<int64_t>(split));
+    for (const nb::handle tensor : tensors) {
+      const TensorType type = named(tensor[1], TensorType::kFloat64);
+      const auto array =
+          nb::cast<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>(tensor[0], false);
+      HEADRACE_CHECK(array.itemsize() == size_of(type));
+      call.tensors.push_back({static_cast<std::byte*>(const_cast<void*>(array.data())),
+                              type,
+                              {array.shape_ptr(), array.shape_ptr() + array.ndim()}});
+    }
+    return {job, job->tensors().submit(std::move(call))};
+  }
+
+  nb::list allgather(const nb::bytes& given, nb::handle purpose) const {
+    const std::string own = from_python(given);
+    const std::string words = to_bytes(purpose);
+    std::vector<std::string> all;
+    Communicator& comm = *job->comm();
+    without_gil([&] { comm.together(words, [&] { all = comm.allgather(own); }); });
+    nb::list result;
+    for (const std::string& each : all) result.append(to_python(each));
+    return result;
+  }
+
+  nb::tuple topology() const {
+    const Topology& own = job->comm()->topology();
+    return nb::make_tuple(own.rank, own.size, own.local_rank, own.local_size, own.cross_rank,
+                          own.cross_size, own.is_homogeneous);
+  }
+};
+
+nb::object wrap(std::shared_ptr<Job> job) {
+  return job ? nb::cast(PythonJob{std::move(job)}) : nb::none();
+}
+
+nb::object join() {
+  std::shared_ptr<Job> job;
+  run_stoppably([&](const Resources& resources) { job = Job::join(resources.stop); });
+  return wrap(job);
+}
+
+nb::object current() {
+  std::shared_ptr<Job> job;
+  without_gil([&] { job = Job::current(); });
+  return wrap(job);
+}
+
+void leave(nb::handle failure) {
+  const std::string reason = to_bytes(failure);
+  without_gil([&] { Job::leave_current(reason); });
+}
+
+// (the failure or "", the rank to blame, each rank's result)
+nb::tuple launch_workers(const nb::dict& keywords, const nb::list& command,
+                         const nb::dict& variables, const nb::bytes& task, bool shows_only_first) {
+  Json given = options_to_json(job_options_from_environment());
+  given.update(to_json(keywords));
+  Launch job{.options = options_from_json<LaunchOptions>(given),
+             .command = to_bytes_list(command),
+             .task = from_python(task),
+             .shows_only_first = shows_only_first};
+  for (const auto [name, value] : variables)
+    job.variables.emplace_back(to_bytes(name), to_bytes(value));
+  LaunchOutcome outcome;
+  const auto work = [&](const Resources& resources) {
+    job.stop_signal = [&] { return *resources.stop ? SIGINT : 0; };
+    if (resources.on_message)
+      job.sink = [&](int, std::string_view line) { resources.on_message(line); };
+    outcome = launch(job);
+  };
+  run_stoppably(work, OnTerminate::kStopFirst);
+  nb::list results;
+  for (const std::string& result : outcome.results) results.append(to_python(result));
+  return nb::make_tuple(to_str(outcome.failure), outcome.culprit, results);
+}
+
+nb::bytes ask(Message::Kind kind, std::string text) {
+  const Message message{
+      .kind = kind, .rank = job_from_environment().rank, .texts = {std::move(text)}};
+  std::string answer;
+  without_gil([&] { answer = ask_launcher(message, [] {}).text(0); });
+  return to_python(answer);
+}
+
+}  // namespace
+
+void bind_job(nb::module_& module) {
+  nb::class_<PythonHandle>(module, "Handle")
+      .def("is_done", &PythonHandle::is_done)
+      .def("wait", &PythonHandle::wait);
+  nb::class_<PythonJob>(module, "Job")
+      .def("topology", &PythonJob::topology)
+      .def("options",
+           [](const PythonJob& self) {
+             return to_str(to_text(options_to_json(self.job->options())));
+           })
+      .def("bytes_sent",
+           [](const PythonJob& self) {
+             return self.job->comm()->bytes_sent() + self.job->tensors().bytes_sent();
+           })
+      .def("has_failed", [](const PythonJob& self) { return self.job->has_failed(); })
+      .def("allgather", &PythonJob::allgather)
+      .def("submit", &PythonJob::submit)
+      .def("start_timeline",
+           [](const PythonJob& self, nb::handle path) {
+             self.job->tensors().timeline().start(to_bytes(path));
+           })
+      .def("stop_timeline", [](const PythonJob& self) { self.job->tensors().timeline().stop(); });
+  module.def("join_job", join);
+  module.def("current_job", current);
+  module.def("leave_job", leave);
+  module.def("job_size", [] { return job_from_environment().workers; });
+  module.def("has_mpi_plugin", has_mpi_plugin);
+  module.def("launch", launch_workers);
+  module.def("fetch_task", [] { return ask(Message::Kind::kTask, ""); });
+  module.def("hand_in",
+             [](const nb::bytes& result) { ask(Message::Kind::kResult, from_python(result)); });
+}
+
+}  // namespace headrace::python
