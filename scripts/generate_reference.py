@@ -93,6 +93,7 @@ def keyword_types() -> str:
             "TableResources", "Resources", "What a table may use.", own_resources("table_resources")
         ),
         typed_dict("TableOptions", "TableResources", "What a table holds.", CATALOG["table"][1:]),
+        typed_dict("LaunchOptions", "TypedDict", "How workers start.", CATALOG["launch"][1:]),
     ]
     for learner in CATALOG["learners"]:
         name, summary = f"{learner['class_name']}Options", "Options, which decide the model."
@@ -185,6 +186,12 @@ def reference_page() -> str:
             "Resources of training",
             "For `train`, beside those above.",
             own_resources("train_resources"),
+        ),
+        section(
+            "Starting workers",
+            "For `headrace run` and `hr.run(...)`. Those from `timeout` on are also variables, such "
+            "as `HEADRACE_TIMEOUT`, whoever starts the job. See [Many workers](workers.md).",
+            CATALOG["launch"],
         ),
     ]
     return "\n\n".join(parts) + "\n"

@@ -18,20 +18,30 @@ from_conda_forge() {
 }
 
 # Unpacked and not installed, which would need root and start a service.
-redis_from_debian() {
-  "$(dirname "$0")/../cmake/unpack_packages.sh" "$folder/redis" redis-server redis-tools
-  libraries=$(dirname "$(find "$folder/redis" -name 'libjemalloc.so*' | head -n 1)")
+# Takes the program's path, a library that it needs, and the packages.
+from_debian() {
+  path=$1 library=$2 name=$(basename "$1")
+  shift 2
+  "$(dirname "$0")/../cmake/unpack_packages.sh" "$folder/$name" "$@"
+  libraries=$(dirname "$(find "$folder/$name" -name "$library.so*" | head -n 1)")
   printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$libraries" \
-    "$folder/redis/usr/bin/redis-server" >"$folder/bin/redis-server"
-  chmod +x "$folder/bin/redis-server"
+    "$folder/$name/$path" >"$folder/bin/$name"
+  chmod +x "$folder/bin/$name"
 }
 
 mkdir -p "$folder/bin"
 command -v weed >/dev/null || from_conda_forge weed 'seaweedfs>=4.09'
 if ! command -v redis-server >/dev/null; then
   if command -v apt-get >/dev/null; then
-    redis_from_debian
+    from_debian usr/bin/redis-server libjemalloc redis-server redis-tools
   else
     from_conda_forge redis-server redis-server
+  fi
+fi
+if ! command -v sshd >/dev/null; then
+  if command -v apt-get >/dev/null; then
+    from_debian usr/sbin/sshd libwrap openssh-server
+  else
+    from_conda_forge sshd openssh
   fi
 fi

@@ -8,8 +8,17 @@ Example:
 
 from . import _native, optimizers
 from ._dataset import Dataset
-from ._errors import DataError, Error, IoError, OptionError, ResourceError, SnapshotError
+from ._errors import (
+    DataError,
+    Error,
+    IoError,
+    OptionError,
+    ResourceError,
+    SnapshotError,
+    WorkerError,
+)
 from ._expression import Expression, col
+from ._launch import run
 from ._learners import GradientBoostedTrees, Learner
 from ._loader import Loader
 from ._model import Model
@@ -33,6 +42,8 @@ __all__ = [
     "ResourceError",
     "SnapshotError",
     "TableCheckpoint",
+    "WorkerError",
     "col",
     "optimizers",
+    "run",
 ]

@@ -30,6 +30,7 @@ EVALUATE = _by_name(CATALOG["evaluate"])
 READ = _by_name(CATALOG["read"])
 LOADER = _by_name(CATALOG["loader"])
 LOADER_RESOURCES = _by_name(CATALOG["loader_resources"])
+LAUNCH = _by_name(CATALOG["launch"])
 TABLE = _by_name(CATALOG["table"])
 TABLE_RESOURCES = _by_name(CATALOG["table_resources"])
 OPTIMIZERS = {each["name"]: _by_name(each["options"]) for each in CATALOG["optimizers"]}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import _job
 from ._errors import DataError, OptionError, SnapshotError
 from ._table import EmbeddingTable
 from ._table_arrays import as_bags, as_floats, flatten
@@ -87,14 +88,34 @@ class Lookup:
         return rows
 
 
-def take_step(table: EmbeddingTable, gradients: Iterable[tuple[Lookup, ArrayLike]]) -> None:
-    """However many features use the table, each row takes one step."""
-    table._native.apply_gradients(
-        [
-            (lookup._keys, as_floats("gradients", values, lookup._shape), lookup._bags)
-            for lookup, values in gradients
-        ]
-    )
+def take_step(
+    table: EmbeddingTable,
+    gradients: Iterable[tuple[Lookup, ArrayLike]],
+    scale: float = 1,
+    divisor: int | None = None,
+) -> None:
+    """However many features use the table, each row takes one step.
+
+    A sharded table sums the ranks' gradients and divides by ``divisor``: by default, their number.
+    Every rank calls this for it, with gradients or without.
+    """
+    if table._is_sharded:
+        scale /= divisor or _job.place()[1]
+    lookups = []
+    for lookup, given in gradients:
+        values = as_floats("gradients", given, lookup._shape)
+        lookups.append((lookup._keys, values if scale == 1 else values * scale, lookup._bags))
+    if lookups or (table._is_sharded and table.learning_rate is not None):
+        table._native.apply_gradients(lookups)
+
+
+def check_is_common(table: EmbeddingTable, learns: bool) -> None:
+    """For a model that several workers train."""
+    if learns and not table._is_sharded and not table._is_shared:
+        raise OptionError(
+            f"{table!r} belongs to one process, so each worker would train other rows. Make it "
+            "with sharded=True."
+        )
 
 
 def mark_of(table: EmbeddingTable) -> list[int]:

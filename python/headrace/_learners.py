@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from . import _native
+from . import _job, _native
 from ._dataset import Data, Dataset
 from ._errors import OptionError
 from ._keywords import LEARNERS, TRAIN_RESOURCES, convert
+from ._launch import run_as_one
 from ._model import Model
 from ._options import GradientBoostedTreesOptions, TrainResources
 
@@ -42,12 +44,14 @@ class Learner:
             data: A ``Dataset``, or anything that one can be made from.
             validation_data: Rows for early stopping, in place of a share of ``data``.
             **resources: What the call may use, such as ``threads``, ``memory="1GiB"`` and a
-                ``checkpoint`` folder, from which the same call goes on after a crash.
+                ``checkpoint`` folder, from which the same call goes on after a crash. Outside a
+                job, ``workers`` starts that many processes, each with a copy of any frame.
 
         Raises:
             DataError: If the label or another column cannot be used as asked.
             ResourceError: If ``memory`` is too small. The message gives a figure that would do.
             SnapshotError: If the checkpoint is in use, or belongs to other data or options.
+            WorkerError: If another worker is lost.
         """
         if misplaced := resources.keys() & LEARNERS[self._name].keys():
             raise OptionError(
@@ -55,13 +59,36 @@ class Learner:
                 f"Pass it to {type(self).__name__}()."
             )
         converted = convert(resources, TRAIN_RESOURCES)
-        rows = Dataset(data)._native
-        held_out = None if validation_data is None else Dataset(validation_data)._native
-        return Model(_native.train(self._name, self._options, rows, held_out, converted))
+        rows = Dataset(data)
+        held_out = None if validation_data is None else Dataset(validation_data)
+        arguments = (self._name, self._options, rows, held_out, converted)
+        workers = converted.get("workers")
+        if not isinstance(workers, int) or workers <= 1 or _native.job_size() > 1:
+            return _train(*arguments)
+        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+            run_as_one(_train_into, (f"{folder}/model", *arguments), workers)
+            return Model.load(f"{folder}/model")
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
         return f"{type(self).__name__}({options})"
+
+
+def _train(
+    name: str,
+    options: dict[str, object],
+    rows: Dataset,
+    held_out: Dataset | None,
+    resources: dict[str, object],
+) -> Model:
+    validation = None if held_out is None else held_out._native
+    return Model(_native.train(name, options, rows._native, validation, resources))
+
+
+def _train_into(path: str, *arguments: Any) -> None:
+    model = _train(*arguments)
+    if _job.place()[0] == 0:
+        model.save(path)
 
 
 class GradientBoostedTrees(Learner):

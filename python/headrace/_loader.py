@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from . import _native
+from . import _job, _native
 from ._dataset import Data, Dataset
 from ._errors import OptionError
 from ._keywords import LOADER, LOADER_RESOURCES, READ, convert, to_count
@@ -66,6 +66,8 @@ class Loader:
         self._follows_job = given.get("rank") is None and given.get("workers") is None
         if self._follows_job:
             given |= _place_in_torch()
+        if self._follows_job and given.get("shuffle"):
+            given |= _seed_of_first_rank(given.get("seed"))
         self._data = Dataset(data)
         self._given = given
         self._transform = transform
@@ -236,6 +238,13 @@ def _place_in_torch() -> dict[str, object]:
     if group is None or not group.is_available() or not group.is_initialized():
         return {}
     return {"rank": group.get_rank(), "workers": group.get_world_size()}
+
+
+def _seed_of_first_rank(own: object) -> dict[str, object]:
+    """With seeds of their own, the ranks would repeat some rows and lose others."""
+    if _native.job_size() == 1 or not _job.can_ask_others():
+        return {}
+    return {"seed": json.loads(_job.allgather(json.dumps(own).encode(), "for a loader's seed")[0])}
 
 
 def _renew_locks() -> None:

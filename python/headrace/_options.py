@@ -31,12 +31,15 @@ class TrainResources(Resources, total=False):
         checkpoint_interval: Seconds between checkpoints. By default 30, or more if saving would
             take over 2% of the time.
         discard_checkpoint: Start from the beginning, dropping what the checkpoint folder holds.
+        workers: Processes that share the rows, each with its own threads and memory. By default,
+            those of the running job, or 1.
     """
 
     cache: str | PathLike[str] | None
     checkpoint: str | PathLike[str] | None
     checkpoint_interval: float | None
     discard_checkpoint: bool | None
+    workers: int | None
 
 
 class EvaluateKeywords(Resources, total=False):
@@ -154,10 +157,13 @@ class TableResources(Resources, total=False):
     Args:
         backend: Where the rows are, as redis://host:port/name. By default, in this process.
         timeout: Seconds that a Redis server may stay silent. By default 10.
+        sharded: Divide the keys among the workers of the running job, which then make every call
+            together.
     """
 
     backend: str | None
     timeout: float | None
+    sharded: bool | None
 
 
 class TableOptions(TableResources, total=False):
@@ -186,6 +192,50 @@ class TableOptions(TableResources, total=False):
     max_age: int | None
     max_size: int | None
     eviction: Literal["lru", "lfu"] | None
+
+
+class LaunchOptions(TypedDict, total=False):
+    """How workers start.
+
+    Args:
+        hosts: Hosts with their slots, as in a:4,b:4 (-H). By default, this one.
+        hostfile: File with a line such as 'a slots=4' for each.
+        ssh_port: The hosts' port for ssh (-p).
+        ssh_identity_file: The key for ssh (-i).
+        max_restarts: How often to start all workers again after a failure. By default 0.
+        output_filename: Folder that gets each worker's output too, in rank.N/stdout and stderr.
+        prefix_output_with_timestamp: Put the time before each line.
+        mpi_args: More words for mpirun, parted by spaces.
+        verbose: Say where each worker starts.
+        timeout: Seconds after which a silent worker ends the job, as do workers that all wait for
+            each other. By default 30.
+        stall_timeout: Seconds that workers wait for one that is alive but makes no call. By default
+            1800.
+        start_timeout: Seconds that a worker waits for the others to join. By default 120.
+        network_interface: The interface to listen on, such as eth0. By default, the one that leads
+            to the other hosts.
+        transport: What carries the data. By default gloo.
+        timeline_filename: File for a Chrome trace of the calls of Horovod's API, written by rank 0.
+        checkpoint: Folder for the commits of an elastic State. The same command goes on from the
+            last one.
+    """
+
+    hosts: str | Iterable[str] | None
+    hostfile: str | None
+    ssh_port: int | None
+    ssh_identity_file: str | None
+    max_restarts: int | None
+    output_filename: str | None
+    prefix_output_with_timestamp: bool | None
+    mpi_args: str | None
+    verbose: bool | None
+    timeout: float | None
+    stall_timeout: float | None
+    start_timeout: float | None
+    network_interface: str | None
+    transport: Literal["gloo", "mpi"] | None
+    timeline_filename: str | None
+    checkpoint: str | PathLike[str] | None
 
 
 class GradientBoostedTreesOptions(TypedDict, total=False):

@@ -25,6 +25,7 @@ class EmbeddingTable:
     """Maps ids to trainable rows, with no vocabulary fixed in advance.
 
     Keys may have any shape, and rows are float32 with one more axis. Every call is thread-safe.
+    If it is ``sharded``, every worker of the job makes each call that takes keys or a path.
 
     Args:
         dim: Values in each row.
@@ -211,7 +212,8 @@ class EmbeddingTable:
     def export(self, batch_size: int = 65536) -> Iterator[tuple[NDArray[Any], NDArray[np.float32]]]:
         """Yield ``(keys, rows)`` in batches of about that size, in no particular order.
 
-        The table may change meanwhile. A key that is there throughout comes once.
+        The table may change meanwhile. A key that is there throughout comes once. A sharded table
+        gives this worker's keys.
         """
         cursor, most = _native.ExportCursor(), to_count("batch_size", batch_size)
         dtype = object if self._key_dtype == "string" else self._key_dtype
@@ -274,6 +276,10 @@ class EmbeddingTable:
     @property
     def _is_shared(self) -> bool:
         return bool(self._resources.get("backend"))
+
+    @property
+    def _is_sharded(self) -> bool:
+        return bool(self._resources.get("sharded"))
 
     def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = json.loads(self._native.options())

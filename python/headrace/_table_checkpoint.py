@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from . import _native
+from . import _job, _native
 from ._errors import OptionError
 from ._keywords import Path, to_count, to_path
 from ._table import EmbeddingTable
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 class TableCheckpoint:
     """Saves tables, and whatever belongs with them, so that a crash leaves one whole save.
 
-    From its first save until it is closed or dropped, it is the folder's one writer.
+    From its first save until it is closed or dropped, it is the folder's one writer. With a
+    sharded table, every worker makes each call, and the extras are those of rank 0.
 
     Args:
         path: A folder or a URI.
@@ -57,13 +58,17 @@ class TableCheckpoint:
         )
         self._native = _native.TableCheckpoint(*self._arguments)
         self._lock = threading.Lock()
+        self._is_sharded = any(table._is_sharded for table in tables.values())
         self._interval = interval
         self._last = time.monotonic()
 
     @property
     def is_due(self) -> bool:
         """Whether ``interval`` has passed since this was made, or last saved or restored."""
-        return time.monotonic() - self._last >= self._interval
+        is_due = time.monotonic() - self._last >= self._interval
+        if self._is_sharded:
+            return any(_job.allgather(b"due" * is_due, "for is_due"))
+        return is_due
 
     @property
     def generations(self) -> list[int]:

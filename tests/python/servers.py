@@ -1,4 +1,4 @@
-"""Real S3 and Redis servers and an emulator of GCS, on loopback."""
+"""Real S3, Redis and ssh servers and an emulator of GCS, on loopback."""
 
 import contextlib
 import os
@@ -117,3 +117,31 @@ def redis(folder, *options, port=None):
     with log.open("w") as out, started(line, stdout=out, cwd=folder) as server:
         once_up(lambda: socket.create_connection(("127.0.0.1", port)).close(), server, log)
         yield port, server
+
+
+@contextlib.contextmanager
+def ssh(folder):
+    """Yield the flags and the variables with which `headrace run` reaches 127.0.0.2."""
+    program = shutil.which("sshd")
+    assert program, "sshd is not on PATH. `make test` installs it."
+    (port,), log, key = free_ports(1), folder / "log", folder / "key"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    settings = {"ListenAddress": f"127.0.0.2:{port}", "HostKey": key, "PidFile": "none"}
+    settings |= {"AuthorizedKeysFile": f"{key}.pub", "StrictModes": "no", "UsePAM": "no"}
+    line = [program, "-De", "-f/dev/null", *(f"-o{name}={x}" for name, x in settings.items())]
+    if os.geteuid() == 0:
+        # As root it wants a user and a folder of its own, which only its mount namespace gets.
+        users = "root:*:0:0::/root:/bin/sh\nsshd:*:65534:65534::/run/sshd:/bin/false\n"
+        (folder / "passwd").write_text(users)
+        mounts = (
+            'mount --bind passwd /etc/passwd; mount -t tmpfs none /run; mkdir /run/sshd; exec "$@"'
+        )
+        line = ["unshare", "--mount", "sh", "-ec", mounts, "sh", *line]
+    (folder / "known").write_text(f"[127.0.0.2]:{port} {(folder / 'key.pub').read_text()}")
+    client = f'exec {shutil.which("ssh")} -F /dev/null -oUserKnownHostsFile={folder}/known "$@"'
+    (folder / "ssh").write_text(f"#!/bin/sh\n{client}\n")
+    (folder / "ssh").chmod(0o755)
+    with log.open("w") as out, started(line, stderr=out, cwd=folder) as server:
+        once_up(lambda: socket.create_connection(("127.0.0.2", port)).close(), server, log)
+        flags = ["-p", port, "-i", key, "--network-interface", "lo"]
+        yield flags, {"PATH": f"{folder}:{os.environ['PATH']}"}

@@ -269,7 +269,6 @@ def vectors(*rows):
         ({"x": [1]}, {"ignore": "x"}, "left to load"),
         ({"x": [1]}, {"rank": 2, "workers": 2}, "below workers"),
         ({"x": [1]}, {"workers": 2}, "rank is not set"),
-        ({"x": [1]}, {"rank": 0, "workers": 2}, "too few"),
         ({"x": [1]}, {"drop_last": True}, "too few"),
         ({"x": [1]}, {"memory": "2MiB"}, "Set memory to"),
         ({"x": []}, {}, "no rows"),

@@ -250,7 +250,7 @@ def test_the_format_is_as_documented(tmp_path):
     table.apply_gradients(["ab", "c", "ab"], np.ones((3, 3)))
     table.save(tmp_path)
     manifest = json.loads((tmp_path / "manifest-00000001.hr").read_text().partition("\n")[2])
-    (name,) = manifest["meta"]["tables"][0]["parts"]
+    (name,) = manifest["meta"]["tables"][0]["shards"][0]["parts"]
     data = (tmp_path / f"part-00000001-{name}.hr").read_bytes()
     assert manifest["parts"] == [
         {"name": name, "size": len(data), "xxh3": xxhash.xxh3_64_hexdigest(data)}

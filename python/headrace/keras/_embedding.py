@@ -6,15 +6,24 @@ import itertools
 import re
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 import numpy as np
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
+from .. import _job
 from .._errors import OptionError, SnapshotError
-from .._layer import Lookup, check_mark, checked_padding, mark_of, table_for, take_step
+from .._layer import (
+    Lookup,
+    check_is_common,
+    check_mark,
+    checked_padding,
+    mark_of,
+    table_for,
+    take_step,
+)
 from .._table import EmbeddingTable, to_keywords
 from .._table_arrays import Combiner
 from .._table_checkpoint import TableCheckpoint
@@ -28,7 +37,8 @@ class _Steps(keras.constraints.Constraint):  # type: ignore[misc]
     """Gathers a table's gradients. As a constraint, it is called once after each optimizer step."""
 
     def __init__(self, table: EmbeddingTable) -> None:
-        self._table = table
+        self.table = table
+        self.divisor: int | None = None
         self._waiting: list[tuple[int, Lookup, Any]] = []
 
     def receive(self, number: int, lookup: Lookup, gradient: Any) -> Any:
@@ -36,14 +46,22 @@ class _Steps(keras.constraints.Constraint):  # type: ignore[misc]
         return np.zeros(1, np.float32)
 
     def __call__(self, anchor: Any) -> Any:
-        return on_host(self._step, (1,), keras.ops.convert_to_tensor(anchor))
+        tensor = keras.ops.convert_to_tensor(anchor)
+        return on_host(self._step, (1,), tensor, in_order=self.table._is_sharded)
 
     def _step(self, anchor: Any) -> Any:
         # A graph delivers them in any order, and sums depend on it.
         waiting, self._waiting = sorted(self._waiting, key=lambda each: each[0]), []
-        if waiting:
-            take_step(self._table, [each[1:] for each in waiting])
+        take_step(self.table, [each[1:] for each in waiting], divisor=self.divisor)
         return np.full(1, bool(waiting or anchor[0]), np.float32)
+
+
+def share_tables(variables: Iterable[Any], divisor: int) -> None:
+    """Prepare the tables among these for steps that several workers take together."""
+    for variable in variables:
+        if isinstance(steps := getattr(variable, "constraint", None), _Steps):
+            check_is_common(steps.table, learns=True)
+            steps.divisor = divisor
 
 
 @keras.saving.register_keras_serializable("headrace", "Table")
@@ -79,7 +97,7 @@ class _Table(keras.layers.Layer):  # type: ignore[misc]
             return make(*arrays).rows()
 
         def forward(anchor: Any, *inputs: Any) -> Any:
-            return on_host(rows, shape, anchor, *inputs)
+            return on_host(rows, shape, anchor, *inputs, in_order=table._is_sharded)
 
         def receive(gradient: Any, *arrays: Any) -> Any:
             return steps.receive(number, make(*arrays), gradient)
@@ -102,6 +120,11 @@ class _Table(keras.layers.Layer):  # type: ignore[misc]
         self.anchor.assign([float(any(mark))])
 
     def save_assets(self, folder: str) -> None:
+        if self.table._is_sharded and _job.place()[1] > 1:
+            raise OptionError(
+                "No one worker has all rows of a sharded table. Save with "
+                "headrace.keras.Checkpoint, which a single process can restore and then export."
+            )
         if not self.table._is_shared:
             self.table.save(folder)
             self._note("has_rows")
@@ -117,14 +140,17 @@ class _Table(keras.layers.Layer):  # type: ignore[misc]
     def get_config(self) -> dict[str, Any]:
         if self.table._is_shared:
             return {"backend": re.sub("//.*@", "//", self.table._resources["backend"])}
-        return {"options": self.table._options(), "memory": self.table._resources.get("memory")}
+        own = {"options": self.table._options(), "memory": self.table._resources.get("memory")}
+        return own | ({"sharded": True} if self.table._is_sharded else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> _Table:
         if "backend" in config:
             return cls(EmbeddingTable.load(config["backend"]))
         options = to_keywords(config["options"])
-        return cls(EmbeddingTable(**options, memory=config["memory"]))
+        return cls(
+            EmbeddingTable(**options, memory=config["memory"], sharded=config.get("sharded"))
+        )
 
 
 _TABLES: weakref.WeakValueDictionary[int, _Table] = weakref.WeakValueDictionary()
@@ -141,7 +167,8 @@ class DynamicEmbedding(keras.layers.Layer):  # type: ignore[misc]
         table: An ``EmbeddingTable`` to use in place of a new one. Layers may share it.
         combiner: Pools the keys along their last axis, or by the ``offsets`` of a call.
         padding_key: A key that gives zeros, counts in no bag and never gets a row.
-        **options: Those of a layer, and of a new table. Its ``optimizer`` is Adagrad by default.
+        **options: Those of a layer, and of a new table. Its ``optimizer`` is Adagrad by default,
+            and with ``sharded=True`` the job's workers share it.
     """
 
     __module__ = "headrace.keras"

@@ -24,8 +24,28 @@ def keeps_64_bits() -> bool:
     return bool(keras.backend.backend() != "jax")
 
 
-def on_host(function: Function, shape: Shape, *tensors: Any) -> Any:
-    """Return the float32 result of ``function``, which runs each time that the graph does."""
+def _on_jax(function: Function, results: Any, tensors: Sequence[Any], in_order: bool) -> Any:
+    from jax.experimental import io_callback
+
+    def with_arrays(*arrays: Any) -> Any:
+        return function(*map(np.asarray, arrays))
+
+    return io_callback(with_arrays, results, *tensors, ordered=in_order)
+
+
+def in_order_on_jax(function: Function, tensors: Sequence[Any], *more: Any) -> list[Any]:
+    """Return ``function(*tensors, *more)``, a list that is shaped like ``tensors``."""
+    import jax
+
+    results = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in tensors]
+    return list(_on_jax(function, results, [*tensors, *more], in_order=True))
+
+
+def on_host(function: Function, shape: Shape, *tensors: Any, in_order: bool = False) -> Any:
+    """Return the float32 result of ``function``, which runs each time that the graph does.
+
+    Calls that all ranks make together must be ``in_order``.
+    """
     backend = keras.backend.backend()
     if backend == "tensorflow":
         import tensorflow as tf
@@ -33,12 +53,8 @@ def on_host(function: Function, shape: Shape, *tensors: Any) -> Any:
         return tf.ensure_shape(tf.numpy_function(function, tensors, tf.float32), shape)
     if backend == "jax":
         import jax
-        from jax.experimental import io_callback
 
-        def with_arrays(*arrays: Any) -> Any:
-            return function(*map(np.asarray, arrays))
-
-        return io_callback(with_arrays, jax.ShapeDtypeStruct(tuple(shape), np.float32), *tensors)
+        return _on_jax(function, jax.ShapeDtypeStruct(tuple(shape), np.float32), tensors, in_order)
     # To learn the shapes, Keras runs a torch model on made-up values.
     if in_symbolic_scope():
         return keras.ops.zeros(shape, "float32")

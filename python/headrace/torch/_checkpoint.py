@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from .. import _job
 from .._errors import OptionError, SnapshotError
 from .._keywords import Path
 from .._table import EmbeddingTable
@@ -32,12 +34,32 @@ def _load(saved: bytes, device: str) -> Any:
         return torch.load(io.BytesIO(saved), map_location=device, weights_only=True)
 
 
+def tables_in(models: Mapping[str, torch.nn.Module]) -> dict[str, EmbeddingTable]:
+    """Return those that are not in Redis, each by the name of its first layer."""
+    tables: dict[int, tuple[str, EmbeddingTable]] = {}
+    for prefix, model in models.items():
+        for name, module in model.named_modules(prefix=prefix):
+            if isinstance(module, _Layer) and not module.table._is_shared:
+                tables.setdefault(id(module.table), (name or "table", module.table))
+    return dict(tables.values())
+
+
+def random_state() -> bytes:
+    return bytes(torch.get_rng_state().numpy())
+
+
+def set_random_state(state: bytes) -> None:
+    torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
 class Checkpoint:
     """Saves a model with its tables, which are streamed and never pass through a tensor.
 
+    With sharded tables, every worker makes each call. Without, one of them saves.
+
     Args:
         path: A folder or a URI.
-        model: A module with at least one ``DynamicEmbedding`` or ``DynamicEmbeddingBag``.
+        model: Any module.
         keep: How many of the newest saves stay.
         interval: The seconds after which ``is_due`` becomes true.
         **others: Whatever else has ``state_dict`` and ``load_state_dict``, such as the optimizer,
@@ -59,11 +81,7 @@ class Checkpoint:
         for name, part in self._parts.items():
             if not hasattr(part, "state_dict") or not hasattr(part, "load_state_dict"):
                 raise OptionError(f"{name} has no state_dict and load_state_dict to be saved by.")
-        tables: dict[int, tuple[str, EmbeddingTable]] = {}
-        for name, module in model.named_modules():
-            if isinstance(module, _Layer) and not module.table._is_shared:
-                tables.setdefault(id(module.table), (name or "table", module.table))
-        self._tables = TableCheckpoint(path, dict(tables.values()), keep=keep, interval=interval)
+        self._tables = TableCheckpoint(path, tables_in({"": model}), keep=keep, interval=interval)
 
     @property
     def is_due(self) -> bool:
@@ -87,7 +105,8 @@ class Checkpoint:
                 "saved. Use plain values, or allow its type with "
                 "torch.serialization.add_safe_globals."
             ) from error
-        return self._tables.save({_LABEL: file.getvalue()})
+        own = _job.by_rank(random_state()) if self._tables._is_sharded else {}
+        return self._tables.save({_LABEL: file.getvalue(), **own})
 
     def restore(self, generation: int | None = None) -> bool:
         """Go back to a save, by default the newest that is intact. Return whether there is one."""
@@ -101,7 +120,10 @@ class Checkpoint:
             raise SnapshotError(f"The save has no {min(missing)}, only {list(saved['states'])}.")
         for name, part in self._parts.items():
             part.load_state_dict(saved["states"][name])
-        torch.set_rng_state(saved["random"])
+        if not self._tables._is_sharded:
+            torch.set_rng_state(saved["random"])
+        elif (own := _job.own_part(extras)) is not None:
+            set_random_state(own)
         return True
 
     def close(self) -> None:

@@ -38,6 +38,7 @@ class _Trainer:
         self.arriving: list[tuple[Lookup, Any]] = []
         self.waiting: list[tuple[Lookup, Any]] = []
         self.steps_missed = 0
+        self.divisor: int | None = None
         if learns:
             receive = weakref.WeakMethod(self._receive)
             self.anchor.register_hook(lambda _: (method := receive()) and method())
@@ -59,8 +60,8 @@ class _Trainer:
                 f"{self.table!r} has gradients that are not finite, and skips this step.",
                 stacklevel=1,
             )
-        elif scale:
-            take_step(self.table, [(a, b if scale == 1 else b * scale) for a, b in waiting])
+        has_gradients = math.isfinite(scale) and scale != 0
+        take_step(self.table, waiting if has_gradients else [], scale, self.divisor)
         self.anchor.grad = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,14 +78,20 @@ def _trainer_for(table: EmbeddingTable) -> _Trainer:
 def _trainers_of(optimizer: torch.optim.Optimizer) -> list[_Trainer]:
     if not _TRAINERS:
         return []
-    owned = {id(each) for group in optimizer.param_groups for each in group["params"]}
-    return [trainer for trainer in list(_TRAINERS.values()) if id(trainer.anchor) in owned]
+    # In the optimizer's order, which is the same on every rank.
+    by_anchor = {id(trainer.anchor): trainer for trainer in list(_TRAINERS.values())}
+    owned = (id(each) for group in optimizer.param_groups for each in group["params"])
+    return [by_anchor.pop(key) for key in owned if key in by_anchor]
+
+
+def _steps_late(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> bool:
+    # A closure has yet to compute the gradients, and a fused optimizer has yet to unscale them.
+    has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
+    return has_closure or getattr(optimizer, "found_inf", None) is not None
 
 
 def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-    # A closure has yet to compute the gradients, and a fused optimizer has yet to unscale them.
-    has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
-    if not has_closure and getattr(optimizer, "found_inf", None) is None:
+    if not _steps_late(optimizer, args, kwargs):
         for trainer in _trainers_of(optimizer):
             trainer.step()
 
@@ -92,7 +99,8 @@ def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> No
 def _after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
     for trainer in _trainers_of(optimizer):
         if not getattr(optimizer, "found_inf", False):
-            trainer.step()
+            if _steps_late(optimizer, args, kwargs):
+                trainer.step()
             trainer.anchor.data.zero_()
     for trainer in list(_TRAINERS.values()):
         trainer.steps_missed += bool(trainer.waiting)
@@ -169,7 +177,8 @@ class DynamicEmbedding(_Layer):
         dim: Values in each row.
         table: An ``EmbeddingTable`` to use in place of a new one. Layers may share it.
         padding_key: A key that gives zeros and never gets a row.
-        **options: Those of a new table. Its ``optimizer`` is Adagrad by default.
+        **options: Those of a new table. Its ``optimizer`` is Adagrad by default, and with
+            ``sharded=True`` the job's workers share it.
     """
 
     __module__ = "headrace.torch"

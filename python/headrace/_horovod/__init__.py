@@ -1,0 +1,1 @@
+"""The parts of Horovod's API that need no framework."""

@@ -1,0 +1,98 @@
+"""What ``run`` starts: it fetches its task from the launcher, and hands the outcome back."""
+
+from __future__ import annotations
+
+import multiprocessing.spawn
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+from . import _native
+from ._errors import OptionError, WorkerError
+from ._job import summarize
+
+PROGRAM = "from headrace._worker import main; main()"
+
+is_importing_main = False
+
+
+@dataclass
+class Raised:
+    traceback: str
+    pickled: bytes
+    is_echo: bool
+
+    def error(self) -> BaseException | None:
+        try:
+            return cast(BaseException, pickle.loads(self.pickled))
+        except Exception:  # Many errors cannot be made again from their arguments.
+            return None
+
+
+def _dumps() -> Callable[[object], bytes]:
+    try:
+        import cloudpickle
+    except ImportError:
+        return pickle.dumps
+    return cast("Callable[[object], bytes]", cloudpickle.dumps)
+
+
+def pack(fn: object, args: tuple[Any, ...], kwargs: dict[str, Any], is_own: bool = False) -> bytes:
+    """Return the task. A function that ``is_own`` needs nothing from the user's script."""
+    if not callable(fn):
+        raise OptionError(f"fn is {fn!r}, but must be a function.")
+    dumps = pickle.dumps if is_own else _dumps()
+    try:
+        call = dumps((fn, args, kwargs))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        advice = " Install cloudpickle, which takes more." if dumps is pickle.dumps else ""
+        raise OptionError(
+            f"The function or its arguments cannot be sent to the workers: {error}.{advice}"
+        ) from error
+    setting: dict[str, Any] = {"sys_path": sys.path, "sys_argv": sys.argv}
+    main = sys.modules["__main__"]
+    if dumps is pickle.dumps and not is_own and b"__main__" in call:
+        if name := getattr(getattr(main, "__spec__", None), "name", None):
+            setting["init_main_from_name"] = name
+        elif path := getattr(main, "__file__", None):
+            setting["init_main_from_path"] = os.path.abspath(path)
+        else:
+            raise OptionError(
+                "Workers cannot import a function that is in no file. Install cloudpickle."
+            )
+    return pickle.dumps((setting, call, is_own))
+
+
+def main() -> None:
+    global is_importing_main
+    setting, call, is_own = pickle.loads(_native.fetch_task())
+    try:
+        is_importing_main = True
+        multiprocessing.spawn.prepare(setting)
+        is_importing_main = False
+        fn, args, kwargs = pickle.loads(call)
+        del call
+        outcome = _dumps()(fn(*args, **kwargs))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        _report(error)
+        if not is_own and isinstance(error, WorkerError):
+            print(summarize(error), file=sys.stderr)
+        sys.exit(1)
+    _native.hand_in(pickle.dumps(outcome))
+
+
+def _report(error: Exception) -> None:
+    try:
+        pickled = _dumps()(error)
+    except Exception:
+        pickled = b""
+    job = _native.current_job()
+    is_echo = isinstance(error, WorkerError) or (job is not None and job.has_failed())
+    _native.hand_in(pickle.dumps(Raised(traceback.format_exc().rstrip(), pickled, is_echo)))
+    _native.leave_job(summarize(error))
