@@ -15,7 +15,7 @@ from typing import Any
 from benchmarks import tables, tools
 from benchmarks.bench import HEADRACE_COMMAND, Bench
 from benchmarks.launcher import status_mib
-from benchmarks.suites import accuracy, checkpoint, embedding, loader, memory, predict, speed
+from benchmarks.suites import accuracy, checkpoint, embedding, loader, memory, predict, speed, workers
 
 SUITES = {
     "speed": speed.run,
@@ -25,8 +25,9 @@ SUITES = {
     "accuracy": accuracy.run,
     "loader": loader.run,
     "embedding": embedding.run,
+    "workers": workers.run,
 }
-HEADRACE_ONLY = ("memory", "checkpoint", "loader", "embedding")
+HEADRACE_ONLY = ("memory", "checkpoint", "loader", "embedding", "workers")
 
 
 def parse_arguments() -> argparse.Namespace:

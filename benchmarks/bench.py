@@ -93,7 +93,9 @@ class Bench:
         return self._trained[model]
 
     def headrace(self, title: str, arguments: list[str]) -> Run:
-        command = [str(HEADRACE_COMMAND), *arguments, f"--threads={tools.THREADS}"]
+        command = [str(HEADRACE_COMMAND), *arguments]
+        if not any(word.startswith("--threads=") for word in arguments):
+            command.append(f"--threads={tools.THREADS}")
         return self.run(f"headrace {title}", command)
 
     def score(self, tool: Tool, model: Path, test: Table) -> float | None:

@@ -181,6 +181,8 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options
                      const Json& data) {
   (*identity_)["options"] = options;
   Progress& progress = context_.progress();
+  const Communicator& comm = context_.comm();
+  const uint64_t sent_before = comm.bytes_sent();
   try {
     resume(job, names, data);
     progress.begin(names.activity, names.most, names.unit, job.steps_done());
@@ -207,6 +209,10 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options
   }
   progress.end();
   save(job, data);
+  if (comm.size() > 1) {
+    progress.info(fmt::format("Workers: {}. Rank 0 sent {} bytes for the {}.", comm.size(),
+                              format_count(comm.bytes_sent() - sent_before), names.unit));
+  }
   if (saves_ == 0) return;
   progress.info(fmt::format("Wrote {} checkpoint{} in {:.3f} s ({:.1f}% of the time).", saves_,
                             saves_ == 1 ? "" : "s", saving_seconds_,

@@ -2,8 +2,10 @@
 // floats in an order that depends on where in a buffer those lie.
 #include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <future>
 #include <mutex>
 #include <vector>
 
@@ -19,16 +21,28 @@ using GlooBuffer = gloo::transport::UnboundBuffer;
 // Gloo has no wait without end. The hub has the deadlines.
 constexpr std::chrono::hours kForever(24 * 365);
 
+// Gloo's thread inherits two things from the one that makes it. It writes to sockets whose reader may
+// have died, so it blocks SIGPIPE. And it spins while a pair is locked, so it must not displace the
+// thread that has the lock, which costs a whole time slice when the cores are busy.
+std::shared_ptr<gloo::transport::Device> make_device(const std::string& address) {
+  const auto make = [&] {
+    const PipeSignalGuard guard;
+    const sched_param priority{};
+    if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
+    gloo::transport::tcp::attr attributes;
+    attributes.hostname = address;
+    return gloo::transport::tcp::CreateDevice(attributes);
+  };
+  return std::async(std::launch::async, make).get();
+}
+
 class GlooTransport final : public Transport {
  public:
   GlooTransport(Member& member, const JobPlace& place, const JobOptions& options) {
     int peer = -1;
     try {
-      gloo::transport::tcp::attr attributes;
-      attributes.hostname = member.address();
-      // Gloo's thread inherits the mask, and writes to sockets whose reader may have died.
       const PipeSignalGuard guard;
-      device_ = gloo::transport::tcp::CreateDevice(attributes);
+      device_ = make_device(member.address());
       context_ = device_->createContext(place.rank, place.workers);
       context_->setTimeout(std::chrono::milliseconds(static_cast<int64_t>(options.timeout * 1000)));
       std::vector<std::string> addresses(place.workers);
