@@ -62,7 +62,9 @@ class Collector {
     add_sample({space.keys.begin(), end});
   }
 
-  void merge_ranks(Communicator& comm) {
+  bool is_for(int rank) const { return request_.owner.value_or(rank) == rank; }
+
+  void merge_ranks(Communicator& comm, std::vector<std::byte>& room) {
     if (comm.size() == 1) return;
     ByteWriter out;
     out.put(std::vector<Key>(room_.data(), room_.data() + size_));
@@ -73,8 +75,13 @@ class Collector {
       out.put(text);
     }
     size_ = 0;
-    for (const std::string& bytes : comm.allgather(out.bytes())) {
-      ByteReader in(bytes, "A worker's sample");
+    std::vector<std::span<const std::byte>> parts(comm.size());
+    for (int rank = 0; rank < comm.size(); ++rank) {
+      if (is_for(rank)) parts[rank] = std::as_bytes(std::span(out.bytes()));
+    }
+    for (const auto bytes : comm.alltoall(parts, room)) {
+      if (bytes.empty()) continue;
+      ByteReader in({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "A worker's sample");
       add_sample(in.get_vector<Key>());
       note_largest(in.get<Key>());
       if (in.get<uint8_t>() != 0) too_many_ = true;
@@ -220,9 +227,11 @@ void survey(Context& context, Source& source, PieceRange pieces,
       collectors[i].start(some[i], samples.span().subspan(i * room, room));
     }
     collect(context, source, pieces, some, collectors);
-    for (Collector& collector : collectors) collector.merge_ranks(context.comm());
-    context.parallel_for(some.size(),
-                         [&](size_t i, int) { use(first + i, collectors[i].finish()); });
+    std::vector<std::byte> received;
+    for (Collector& collector : collectors) collector.merge_ranks(context.comm(), received);
+    context.parallel_for(some.size(), [&](size_t i, int) {
+      if (collectors[i].is_for(context.comm().rank())) use(first + i, collectors[i].finish());
+    });
   }
   context.progress().end();
 }

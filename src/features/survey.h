@@ -47,6 +47,8 @@ struct SurveyRequest {
   bool keeps_text = false;
   bool finds_largest = false;
   uint64_t seed = 0;  ///< For the keys of text.
+  /// If it is set, only that rank gets the summary.
+  std::optional<int> owner;
 };
 
 /// Missing values are left out of everything.

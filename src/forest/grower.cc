@@ -215,36 +215,56 @@ void Grower::build(std::span<const Build> wave, size_t group) {
       }
     });
   });
-
-  context_.parallel_for(wave.size(), [&](size_t slot, int) { builder_->finish(slot); });
-  if (Candidate& root = *wave[0].built; root.id == 0 && pending == Pending::kReset) {
-    const Sums own = FeatureHistogram(histograms[0], shapes_[group], 0).total();
-    std::array all = {own.gradient, own.hessian, own.rows};
-    context_.comm().allreduce(all, Reduction::kSum);
-    root.sums = {all[0], all[1], all[2]};
-  }
-  exchange_.add_up(shapes_[group], group * stride, histograms);
 }
 
 void Grower::search(std::span<const Build> wave, size_t group) {
-  const HistogramShape& shape = shapes_[group];
-  context_.parallel_for(wave.size(), [&](size_t slot, int worker) {
-    const auto [built, derived] = wave[slot];
-    if (derived != nullptr) subtract(shape, built->histograms[group], derived->histograms[group]);
-    for (Candidate* node : {built, derived}) {
-      for (size_t i = 0; node != nullptr && i < shape.features(); ++i) {
-        const size_t f = group * bins_.layout.stride + i;
-        if (!exchange_.owns(f)) continue;
-        const FeatureHistogram histogram(node->histograms[group], shape, i);
-        // The feature saw the rows that the parent's split promised, or routing has a bug.
-        HEADRACE_CHECK(histogram.total() == node->sums);
-        if (!can_split(*node) || in_tree_[f] == 0) continue;
-        if (rank_of(node->key, feature_keys_[f]) > node->feature_limit) continue;
-        finders_[worker].consider(rules_, static_cast<uint32_t>(f), features_[f], histogram,
-                                  node->best);
-      }
+  const size_t at_once = exchange_.most_at_once(shapes_[group]);
+  for (size_t first = 0, count = 0; first < wave.size(); first += count) {
+    count = std::min(at_once, wave.size() - first);
+    const auto histogram = [&](size_t i) { return wave[first + i].built->histograms[group]; };
+    exchange_.start(shapes_[group], group * bins_.layout.stride, count);
+    context_.parallel_for(count, [&](size_t i, int) {
+      builder_->finish(first + i);
+      exchange_.pack(i, histogram(i));
+    });
+    if (Candidate& root = *wave[0].built; root.id == 0 && root.sums.rows == 0) {
+      root.sums = add_up_ranks({histogram(0), shapes_[group], 0});
     }
-  });
+    exchange_.trade();
+    context_.parallel_for(count, [&](size_t i, int worker) {
+      exchange_.add_others(i, histogram(i));
+      search_family(wave[first + i], group, finders_[worker]);
+    });
+  }
+}
+
+Sums Grower::add_up_ranks(const FeatureHistogram& feature) {
+  Sums own;
+  for (size_t bin = 0; bin < feature.cells; ++bin) own = own + feature[bin];
+  std::array all = {own.gradient, own.hessian, own.rows};
+  context_.comm().allreduce(all, Reduction::kSum);
+  return {all[0], all[1], all[2]};
+}
+
+// A feature at a time, so that its cells stay in the cache throughout.
+void Grower::search_family(const Build& build, size_t group, SplitFinder& finder) {
+  const HistogramShape& shape = shapes_[group];
+  for (size_t i = 0; i < shape.features(); ++i) {
+    const size_t f = group * bins_.layout.stride + i;
+    if (!exchange_.owns(f)) continue;
+    const FeatureHistogram built(build.built->histograms[group], shape, i);
+    make_cumulative(built);
+    for (Candidate* node : {build.built, build.derived}) {
+      if (node == nullptr) continue;
+      const FeatureHistogram histogram(node->histograms[group], shape, i);
+      if (node == build.derived) subtract(built, histogram);
+      // The feature saw the rows that the parent's split promised, or routing has a bug.
+      HEADRACE_CHECK(histogram.total() == node->sums);
+      if (!can_split(*node) || in_tree_[f] == 0) continue;
+      if (rank_of(node->key, feature_keys_[f]) > node->feature_limit) continue;
+      finder.consider(rules_, static_cast<uint32_t>(f), features_[f], histogram, node->best);
+    }
+  }
 }
 
 // Of equal gains the first feature wins, as it does on one rank.

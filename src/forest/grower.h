@@ -88,6 +88,8 @@ class Grower {
   std::vector<Build> plan_builds(std::vector<Family>& level, size_t group);
   void build(std::span<const Build> wave, size_t group);
   void search(std::span<const Build> wave, size_t group);
+  Sums add_up_ranks(const FeatureHistogram& feature);
+  void search_family(const Build& build, size_t group, SplitFinder& finder);
   void agree_on_splits(std::span<Candidate* const> nodes);
   void keep_or_release(std::span<const Build> wave, size_t group, bool has_next_level);
   void release(std::vector<int64_t*>& histograms);

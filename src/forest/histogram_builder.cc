@@ -106,7 +106,6 @@ void HistogramBuilder::finish(size_t slot) {
   for (size_t worker = 1; worker < lanes_.size(); ++worker) {
     if (lanes_[worker].packed_rows[slot] > 0) flush(worker, slot);
   }
-  make_cumulative(*shape_, slots_[slot].histogram);
 }
 
 }  // namespace headrace

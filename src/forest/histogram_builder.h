@@ -29,7 +29,7 @@ class HistogramBuilder {
   void add(int worker, size_t rows, const uint8_t* bins, const NodeId* nodes,
            const GradientCode* codes, const SlotTable& slots, Lookahead& ahead);
 
-  /// After the last `add`. Leaves running totals. Different slots may be finished concurrently.
+  /// After the last `add`. Different slots may be finished concurrently.
   void finish(size_t slot);
 
  private:

@@ -1,109 +1,106 @@
-// An array of sums travels as the steps between its cells, in as few bytes as the largest needs.
-// Deep nodes are most of a tree and have few rows, so that is mostly one or two in place of eight.
 #include "forest/histogram_exchange.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "core/error.h"
+#include "forest/exchange_kernels.h"
 
 namespace headrace {
 namespace {
 
-// Each way. The budget's overhead covers it.
+// Packed, sent and received. The budget's overhead covers all three.
 constexpr size_t kMostBytesAtOnce = size_t{4} << 20;
+constexpr size_t kMostFeatureBytes = 3 * most_narrowed_bytes(kMaxBins);
 
-template <class T>
-std::byte* pack(const int64_t* sums, size_t cells, std::byte* out) {
-  *out++ = std::byte{sizeof(T)};
-  int64_t before = 0;
-  for (size_t i = 0; i < cells; before = sums[i++]) {
-    const auto step = static_cast<T>(sums[i] - before);
-    std::memcpy(out + i * sizeof step, &step, sizeof step);
-  }
-  return out + cells * sizeof(T);
+void expect(bool condition) {
+  if (!condition) fail<WorkerError>("A histogram from another worker is not valid.");
 }
-
-std::byte* encode(const int64_t* sums, size_t cells, std::byte* out) {
-  // Has a bit set wherever a step or, if it is negative, its complement has.
-  int64_t bits = 0;
-  int64_t before = 0;
-  for (size_t i = 0; i < cells; before = sums[i++]) {
-    const int64_t step = sums[i] - before;
-    bits |= step ^ (step >> 63);
-  }
-  if (bits <= INT8_MAX) return pack<int8_t>(sums, cells, out);
-  if (bits <= INT16_MAX) return pack<int16_t>(sums, cells, out);
-  return bits <= INT32_MAX ? pack<int32_t>(sums, cells, out) : pack<int64_t>(sums, cells, out);
-}
-
-template <class T>
-const std::byte* unpack(const std::byte* in, size_t cells, int64_t* sums) {
-  int64_t total = 0;
-  for (size_t i = 0; i < cells; ++i) {
-    T step;
-    std::memcpy(&step, in + i * sizeof step, sizeof step);
-    sums[i] += total += step;
-  }
-  return in + cells * sizeof(T);
-}
-
-const std::byte* add_decoded(std::span<const std::byte> in, size_t cells, int64_t* sums) {
-  const size_t width = in.empty() ? 0 : static_cast<size_t>(in[0]);
-  if (!std::has_single_bit(width) || width > 8 || in.size() <= cells * width) {
-    fail<WorkerError>("A histogram from another worker is not valid.");
-  }
-  if (width == 1) return unpack<int8_t>(&in[1], cells, sums);
-  if (width == 2) return unpack<int16_t>(&in[1], cells, sums);
-  return width == 4 ? unpack<int32_t>(&in[1], cells, sums) : unpack<int64_t>(&in[1], cells, sums);
-}
-
-size_t most_bytes(size_t cells) { return 3 * (1 + cells * sizeof(int64_t)); }
 
 }  // namespace
 
-void HistogramExchange::add_up(const HistogramShape& shape, size_t first_feature,
-                               std::span<int64_t* const> histograms) {
-  if (comm_.size() == 1) return;
+size_t HistogramExchange::most_at_once(const HistogramShape& shape) const {
+  if (comm_.size() == 1) return SIZE_MAX;
   // With more ranks than features, an owner gets more than it sends.
   const size_t ranks = comm_.size();
-  const size_t each = (shape.features() + ranks - 1) / ranks * ranks * most_bytes(kMaxBins);
-  const size_t at_once = std::max<size_t>(kMostBytesAtOnce / each, 1);
-  for (size_t first = 0; first < histograms.size(); first += at_once) {
-    trade(shape, first_feature,
-          histograms.subspan(first, std::min(at_once, histograms.size() - first)));
+  const size_t features = (shape.features() + ranks - 1) / ranks * (ranks - 1);
+  return std::max<size_t>(kMostBytesAtOnce / (features * kMostFeatureBytes), 1);
+}
+
+template <class Visit>
+void HistogramExchange::for_arrays_of(int owner, int64_t* histogram, Visit visit) const {
+  for (size_t f = 0; f < shape_->features(); ++f) {
+    if (owner_of(first_feature_ + f) != owner) continue;
+    const auto [data, cells] = FeatureHistogram(histogram, *shape_, f);
+    for (size_t i = 0; i < 3; ++i) visit(std::span(data + i * cells, cells));
   }
 }
 
-void HistogramExchange::trade(const HistogramShape& shape, size_t first_feature,
-                              std::span<int64_t* const> histograms) {
-  const auto for_arrays_of = [&](int owner, auto visit) {
-    for (int64_t* histogram : histograms) {
-      for (size_t f = 0; f < shape.features(); ++f) {
-        if (owner_of(first_feature + f) != owner) continue;
-        const FeatureHistogram feature(histogram, shape, f);
-        for (size_t i = 0; i < 3; ++i) visit(feature.data + i * feature.cells, feature.cells);
-      }
-    }
-  };
-  sent_.resize(std::max(sent_.size(), histograms.size() * shape.features() * most_bytes(kMaxBins)));
-  std::vector<std::span<const std::byte>> parts(comm_.size());
-  std::byte* end = sent_.data();
+void HistogramExchange::start(const HistogramShape& shape, size_t first_feature,
+                              size_t histograms) {
+  shape_ = &shape;
+  first_feature_ = first_feature;
+  histograms_ = histograms;
+  packed_.resize(std::max(packed_.size(), histograms));
+}
+
+void HistogramExchange::pack(size_t index, int64_t* histogram) {
+  if (comm_.size() == 1) return;
+  auto& [room, by_rank] = packed_[index];
+  const size_t others = shape_->features() - shape_->features() / comm_.size();
+  room.resize(std::max(room.size(), others * kMostFeatureBytes));
+  by_rank.assign(comm_.size(), {});
+  std::byte* end = room.data();
   for (int owner = 0; owner < comm_.size(); ++owner) {
     if (owner == comm_.rank()) continue;
     const std::byte* begin = end;
-    for_arrays_of(owner,
-                  [&](const int64_t* sums, size_t cells) { end = encode(sums, cells, end); });
-    parts[owner] = {begin, end};
+    for_arrays_of(owner, histogram, [&](auto sums) { end += narrow(sums, end); });
+    by_rank[owner] = {begin, end};
   }
-  const auto rooms = comm_.alltoall(parts, received_);
+}
+
+// A message has each histogram's bytes, after their number.
+void HistogramExchange::trade() {
+  if (comm_.size() == 1) return;
+  const auto round = std::span(packed_).first(histograms_);
+  std::vector<size_t> starts = {0};
+  sent_.clear();
+  for (int owner = 0; owner < comm_.size(); ++owner) {
+    for (const Packed& each : round) {
+      const uint64_t size = each.by_rank[owner].size();
+      const Bytes head = std::as_bytes(std::span(&size, 1));
+      for (const Bytes bytes : {head, each.by_rank[owner]}) {
+        sent_.insert(sent_.end(), bytes.begin(), bytes.end());
+      }
+    }
+    starts.push_back(sent_.size());
+  }
+  std::vector<Bytes> parts(comm_.size());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = Bytes(sent_).subspan(starts[i], starts[i + 1] - starts[i]);
+  }
+  const auto messages = comm_.alltoall(parts, received_);
+  for (int other = 0; other < comm_.size(); ++other) {
+    Bytes rest = messages[other];
+    for (Packed& each : round) {
+      uint64_t size = 0;
+      expect(rest.size() >= sizeof size);
+      std::memcpy(&size, rest.data(), sizeof size);
+      expect(rest.size() - sizeof size >= size);
+      each.by_rank[other] = rest.subspan(sizeof size, size);
+      rest = rest.subspan(sizeof size + size);
+    }
+  }
+}
+
+void HistogramExchange::add_others(size_t index, int64_t* histogram) const {
   for (int other = 0; other < comm_.size(); ++other) {
     if (other == comm_.rank()) continue;
-    const std::byte* next = rooms[other].data();
-    const std::byte* last = next + rooms[other].size();
-    for_arrays_of(comm_.rank(), [&](int64_t* sums, size_t cells) {
-      next = add_decoded({next, last}, cells, sums);
+    Bytes rest = packed_[index].by_rank[other];
+    for_arrays_of(comm_.rank(), histogram, [&](auto sums) {
+      const size_t used = add_narrowed(rest, sums);
+      expect(used > 0);
+      rest = rest.subspan(used);
     });
   }
 }

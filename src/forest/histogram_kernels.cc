@@ -192,16 +192,14 @@ void unpack(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* 
   HWY_DYNAMIC_DISPATCH(unpack_impl)(shape, packed, fresh, histogram);
 }
 
-void make_cumulative(const HistogramShape& shape, int64_t* histogram) {
-  for (size_t f = 0; f < shape.features(); ++f) {
-    const FeatureHistogram feature(histogram, shape, f);
-    Sums total;
-    for (size_t bin = 0; bin < feature.cells; ++bin) feature.set(bin, total = total + feature[bin]);
-  }
+void make_cumulative(const FeatureHistogram& feature) {
+  const FeatureHistogram own = feature;  // Or each store might change its number of cells.
+  Sums total;
+  for (size_t bin = 0; bin < own.cells; ++bin) own.set(bin, total = total + own[bin]);
 }
 
-void subtract(const HistogramShape& shape, const int64_t* part, int64_t* whole) {
-  HWY_DYNAMIC_DISPATCH(subtract_impl)(shape.size(), part, whole);
+void subtract(const FeatureHistogram& part, const FeatureHistogram& whole) {
+  HWY_DYNAMIC_DISPATCH(subtract_impl)(3 * part.cells, part.data, whole.data);
 }
 
 }  // namespace headrace

@@ -78,9 +78,9 @@ void accumulate(size_t stride, const uint8_t* staged, size_t rows, uint64_t* pac
 /// Adds `packed` to `histogram`, or sets it if that is `fresh`, and zeroes `packed`.
 void unpack(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* histogram);
 
-/// Makes each feature's cells running totals.
-void make_cumulative(const HistogramShape& shape, int64_t* histogram);
+/// Makes the cells running totals.
+void make_cumulative(const FeatureHistogram& feature);
 
-void subtract(const HistogramShape& shape, const int64_t* part, int64_t* whole);
+void subtract(const FeatureHistogram& part, const FeatureHistogram& whole);
 
 }  // namespace headrace

@@ -93,6 +93,30 @@ class CategoryNamer {
   std::vector<State> states_;
 };
 
+// Each feature's bins were chosen by one rank, and are empty on the others.
+void share_bins(Communicator& comm, std::span<Feature> features, std::span<uint8_t> is_id) {
+  constexpr size_t kAtOnce = 512;
+  for (size_t first = 0; comm.size() > 1 && first < features.size(); first += kAtOnce) {
+    ByteWriter out;
+    for (size_t f = first; f < std::min(first + kAtOnce, features.size()); ++f) {
+      if (features[f].edges.empty() && features[f].keys.empty() && is_id[f] == 0) continue;
+      out.put<uint64_t>(f);
+      out.put(features[f].edges);
+      out.put(features[f].keys);
+      out.put(is_id[f]);
+    }
+    for (const std::string& bytes : comm.allgather(out.bytes())) {
+      for (ByteReader in(bytes, "A worker's bins"); !in.at_end();) {
+        const auto f = in.get<uint64_t>();
+        in.expect(f < features.size(), "there is no such feature");
+        features[f].edges = in.get_vector<double>();
+        features[f].keys = in.get_vector<Key>();
+        is_id[f] = in.get<uint8_t>();
+      }
+    }
+  }
+}
+
 // Ranks divide the pieces among them, so each must see the same.
 Json shape_of(const Source& source) {
   uint64_t columns = 0;
@@ -201,6 +225,7 @@ class Reader {
     const size_t others = requests.size();
     for (size_t f = 0; f < data_.features.size(); ++f) {
       requests.push_back({{roles_.features[f], data_.features[f].reading()}, kMaxBins - 1});
+      requests.back().owner = static_cast<int>(f % context_.comm().size());
     }
     std::vector<uint8_t> is_id(data_.features.size());
     const auto use = [&](size_t request, const ColumnSummary& summary) {
@@ -222,6 +247,7 @@ class Reader {
       }
     };
     survey(context_, source_, my_pieces(source_), requests, use);
+    share_bins(context_.comm(), data_.features, is_id);
     data_.label = label.finish(context_, my_pieces(source_));
     data_.weight_exponent = weights_.exponent;
     write_notes(requests, is_id);
