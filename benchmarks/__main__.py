@@ -15,7 +15,16 @@ from typing import Any
 from benchmarks import tables, tools
 from benchmarks.bench import HEADRACE_COMMAND, Bench
 from benchmarks.launcher import status_mib
-from benchmarks.suites import accuracy, checkpoint, embedding, loader, memory, predict, speed, workers
+from benchmarks.suites import (
+    accuracy,
+    checkpoint,
+    embedding,
+    loader,
+    memory,
+    predict,
+    speed,
+    workers,
+)
 
 SUITES = {
     "speed": speed.run,

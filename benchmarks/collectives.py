@@ -3,6 +3,7 @@
 Rank 0 prints JSON. FILE, which must not exist, is where PyTorch's ranks meet.
 """
 
+import itertools
 import json
 import os
 import statistics
@@ -51,7 +52,7 @@ def allreduce(count: int, calls: int) -> dict[str, float]:
 
 def make_model(widths: list[int]) -> Any:
     torch.manual_seed(0)
-    layers = (torch.nn.Linear(a, b) for a, b in zip(widths, widths[1:], strict=False))
+    layers = (torch.nn.Linear(a, b) for a, b in itertools.pairwise(widths))
     return torch.nn.Sequential(*(x for layer in layers for x in (layer, torch.nn.ReLU())))[:-1]
 
 

@@ -189,8 +189,8 @@ def reference_page() -> str:
         ),
         section(
             "Starting workers",
-            "For `headrace run` and `hr.run(...)`. Those from `timeout` on are also variables, such "
-            "as `HEADRACE_TIMEOUT`, whoever starts the job. See [Many workers](workers.md).",
+            "For `headrace run` and `hr.run(...)`. Those from `timeout` on are also variables, "
+            "such as `HEADRACE_TIMEOUT`, whoever starts the job. See [Many workers](workers.md).",
             CATALOG["launch"],
         ),
     ]

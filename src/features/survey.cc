@@ -81,7 +81,8 @@ class Collector {
     }
     for (const auto bytes : comm.alltoall(parts, room)) {
       if (bytes.empty()) continue;
-      ByteReader in({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "A worker's sample");
+      ByteReader in({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                    "A worker's sample");
       add_sample(in.get_vector<Key>());
       note_largest(in.get<Key>());
       if (in.get<uint8_t>() != 0) too_many_ = true;

@@ -10,8 +10,8 @@
 
 namespace headrace {
 
-/// A round is `start`, `pack` for each histogram, `trade`, and then `add_others` for each. Those two
-/// may run concurrently for different histograms, which are not cumulative yet.
+/// A round is `start`, `pack` for each histogram, `trade`, and then `add_others` for each. Those
+/// two may run concurrently for different histograms, which are not cumulative yet.
 class HistogramExchange {
  public:
   explicit HistogramExchange(Communicator& comm) : comm_(comm) {}

@@ -1,11 +1,13 @@
 """Each way of installing gives a Headrace that works away from the checkout."""
 
+import importlib.metadata
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -78,9 +80,35 @@ def test_the_wheel_carries_the_licences_of_what_it_bundles(wheel):
     with zipfile.ZipFile(wheel) as archive:
         notices = [Path(name) for name in archive.namelist() if "/licenses/bundled/" in name]
     assert {notice.parent.name for notice in notices} >= {
-        *("pyarrow", "highway", "fmt", "xxhash", "hiredis"),
+        *("pyarrow", "highway", "fmt", "xxhash", "hiredis", "gloo", "libsodium"),
         *("nlohmann-json", "cli11", "nanobind", "robin-map"),
     }
+
+
+TWO_RANKS = """
+import torch, headrace.torch as hvd
+hvd.init()
+model = torch.nn.Sequential(hvd.DynamicEmbedding(2, sharded=True), torch.nn.Linear(2, 1))
+optimizer = hvd.DistributedOptimizer(torch.optim.SGD(model.parameters(), 0.2))
+hvd.broadcast_parameters(model.state_dict(), 0)
+for _ in range(60):
+    optimizer.zero_grad()
+    loss = (model(torch.tensor([hvd.rank()])) - 3).square().sum()
+    loss.backward()
+    optimizer.step()
+print(hvd.allreduce(loss).item() < 1e-3, len(model[0].table), torch.__version__, hvd.__file__)
+"""
+
+
+@pytest.mark.parametrize("older", [None, pytest.param("2.5.1", marks=pytest.mark.slow)])
+def test_one_wheel_runs_two_ranks_on_two_versions_of_torch(older, wheel, tmp_path):
+    environment = Environment(tmp_path / "venv")
+    environment.install("--only-binary=:all:", wheel, *([f"torch=={older}"] if older else []))
+    if not older:  # The tests' own, behind the wheel.
+        (environment.package.parent / "torch.pth").write_text(sysconfig.get_path("purelib"))
+    said = run(environment.command, "run", "-np", 2, environment.python, "-c", TWO_RANKS)
+    assert said.count(f"True 2 {older or importlib.metadata.version('torch')}") == 2
+    assert said.count(str(environment.package)) == 2
 
 
 def test_find_package_works_from_the_wheel(installed, tmp_path):

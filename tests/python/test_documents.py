@@ -1,6 +1,5 @@
 """The examples and the code in the pages run, and the generated files are fresh."""
 
-import os
 import re
 import subprocess
 import sys
@@ -10,7 +9,8 @@ import pytest
 
 import headrace as hr
 from scripts.generate_reference import generated_files
-from tests.python.support import COMMAND, PIPES, ROOT, make_table, run_script, write
+from tests.python.jobs import ENVIRONMENT, launch_script
+from tests.python.support import PIPES, ROOT, make_table, run_script, write
 
 
 def blocks(page, language):
@@ -44,9 +44,15 @@ def test_the_python_page_runs_and_names_everything(clicks):
     assert [name for name in hr.__all__ + members if name not in page] == []
 
 
-@pytest.mark.parametrize("page", ["data.md", "loader.md", "embeddings.md", "layers.md"])
+@pytest.mark.parametrize(
+    "page", ["data.md", "loader.md", "embeddings.md", "layers.md", "workers.md"]
+)
 def test_a_page_of_python_runs(clicks, page):
     run_script(blocks(page, "python"))
+
+
+def test_the_page_on_horovod_runs_on_two_workers(clicks):
+    launch_script(2, blocks("horovod.md", "python"))
 
 
 def test_links_lead_to_pages_and_headings():
@@ -57,9 +63,9 @@ def test_links_lead_to_pages_and_headings():
             assert anchor in ["", *anchors], f"{page.name} links to {name}#{anchor}"
 
 
-def test_the_commands_page_runs(clicks):
-    environment = os.environ | {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
-    result = subprocess.run(["sh", "-ec", blocks("commands.md", "sh")], env=environment, **PIPES)
+def test_the_commands_pages_run(clicks):
+    commands = blocks("commands.md", "sh") + blocks("workers.md", "sh")
+    result = subprocess.run(["sh", "-ec", commands], env=ENVIRONMENT, **PIPES)
     assert result.returncode == 0, result.stderr
     assert len(hr.Dataset(clicks / "predictions.parquet")) == 1000
 

@@ -23,7 +23,8 @@ def own_contents(table):
 
 
 def joined(parts):
-    assert sum(map(len, parts)) == len(whole := {k: v for part in parts for k, v in part.items()})
+    whole = {key: row for part in parts for key, row in part.items()}
+    assert sum(map(len, parts)) == len(whole)
     return whole
 
 

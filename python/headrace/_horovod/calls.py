@@ -59,9 +59,6 @@ class Handle:
         self._buffers = list(buffers)
         self._finish: Callable[[Result], Any] | None = finish
         self._value: Any = None
-        for other in [each for each in list(_OPEN) if each._is_awaited and each.is_done()]:
-            _OPEN.discard(other)
-        self._is_awaited = False
         label, counts = "" if name is None else str(name), [int(each) for each in splits]
         self._native = basics.job().submit(kind, label, self._buffers, op.value, int(root), counts)
         _OPEN.add(self)
@@ -72,9 +69,11 @@ class Handle:
     def wait(self) -> Any:
         if self._finish is None:
             return self._value
-        self._is_awaited = True
-        data, shape, splits, last_to_join = self._native.wait()
-        _OPEN.discard(self)
+        try:
+            data, shape, splits, last_to_join = self._native.wait()
+        finally:
+            if self.is_done():
+                _OPEN.discard(self)
         array = None if data is None else data.view(self._buffers[0].array.dtype).reshape(shape)
         self._value, self._finish = self._finish(Result(array, splits, last_to_join)), None
         return self._value
@@ -204,4 +203,4 @@ def allgather_object(obj: Any, name: str | None = None, **others: Any) -> list[A
     """Return each rank's object, in rank order. They are pickled."""
     check_others(others)
     data, sizes = trade(Kind.ALLGATHER, np.frombuffer(pickle.dumps(obj), np.uint8), name).wait()
-    return [pickle.loads(part) for part in np.split(data, np.cumsum(sizes)[:-1])]
+    return [pickle.loads(part.data) for part in np.split(data, np.cumsum(sizes)[:-1])]

@@ -42,7 +42,7 @@ class GradientRule:
     def combine(
         self, name: str, dense: Sequence[Array], slices: Sequence[Array] = ()
     ) -> list[Array]:
-        """Return both in one list. ``slices`` has indices and values in turn, which are gathered."""
+        """Return both in one list. ``slices`` are indices and values in turn, to be gathered."""
         gathering = calls.Handles(
             calls.trade(Kind.ALLGATHER, array, f"{name}, sparse part {index}")
             for index, array in enumerate(slices)

@@ -24,6 +24,7 @@ __all__ = [
     "KerasState",
     "ObjectState",
     "State",
+    "TensorFlowKerasState",
     "UpdateBatchStateCallback",
     "UpdateEpochStateCallback",
     "run",
@@ -81,6 +82,9 @@ class KerasState(ObjectState):
 
     def _load_own(self, own: bytes) -> None:
         set_random_state(self.model, own)
+
+
+TensorFlowKerasState = KerasState
 
 
 class CommitStateCallback(keras.callbacks.Callback):  # type: ignore[misc]

@@ -6,11 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._horovod.elastic import ObjectState, State, run
-from ..keras.elastic import KerasState, Variables
+from ..keras.elastic import TensorFlowKerasState, Variables
 
 __all__ = ["ObjectState", "State", "TensorFlowKerasState", "TensorFlowState", "run"]
-
-TensorFlowKerasState = KerasState
 
 
 class TensorFlowState(ObjectState):

@@ -21,9 +21,9 @@ using GlooBuffer = gloo::transport::UnboundBuffer;
 // Gloo has no wait without end. The hub has the deadlines.
 constexpr std::chrono::hours kForever(24 * 365);
 
-// Gloo's thread inherits two things from the one that makes it. It writes to sockets whose reader may
-// have died, so it blocks SIGPIPE. And it spins while a pair is locked, so it must not displace the
-// thread that has the lock, which costs a whole time slice when the cores are busy.
+// Gloo's thread inherits two things from the one that makes it. It writes to sockets whose reader
+// may have died, so it blocks SIGPIPE. And it spins while a pair is locked, so it must not displace
+// the thread that has the lock, which costs a whole time slice when the cores are busy.
 std::shared_ptr<gloo::transport::Device> make_device(const std::string& address) {
   const auto make = [&] {
     const PipeSignalGuard guard;
