@@ -63,8 +63,9 @@ std::string spell_flag(std::string name);
 void throw_if_failed(const LaunchOutcome& outcome);
 
 /// Ends the command with that status, when a worker has already said why.
-struct QuietExit {
-  int status = 0;
+struct QuietExit : std::exception {
+  explicit QuietExit(int status) : status(status) {}
+  int status;
 };
 
 /// Returns nothing if it printed the help. Throws OptionError for a wrong call.

@@ -39,7 +39,7 @@ void train_on_workers(const Arguments& arguments, int workers) {
   const bool has_spoken =
       first == kExitFailed || first == kExitWrongCall || first == kExitInterrupted;
   if (!has_spoken || job.options.transport == "mpi") return throw_if_failed(outcome);
-  throw QuietExit{outcome.was_stopped ? kExitInterrupted : first};
+  throw QuietExit(outcome.was_stopped ? kExitInterrupted : first);
 }
 
 void train(const Arguments& arguments) {

@@ -44,6 +44,7 @@ std::vector<Host> list_hosts(const LaunchOptions& options) {
     fail<OptionError>("hosts and hostfile both name the hosts. Give one.");
   }
   std::vector<Host> hosts;
+  hosts.reserve(options.hosts.size());
   for (const std::string& entry : options.hosts) hosts.push_back(parse_host(entry, "hosts"));
   if (options.hostfile.empty()) return hosts;
   const auto lines = split(read_whole(*local_file_system()->open(options.hostfile)), '\n');

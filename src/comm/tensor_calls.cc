@@ -22,7 +22,7 @@ bool is_ragged(Kind kind) { return kind == Kind::kAllgather || kind == Kind::kAl
 bool reduces(Kind kind) { return kind == Kind::kAllreduce || kind == Kind::kReducescatter; }
 
 size_t product(std::span<const int64_t> sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), size_t{1}, std::multiplies());
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }
 
 size_t row_bytes(const TensorView& tensor) {

@@ -157,6 +157,7 @@ std::vector<TensorQueue::Entry> TensorQueue::take_ready() {
 
 std::string TensorQueue::objection_to(const Entry& entry) const {
   std::vector<std::string> whole;
+  whole.reserve(entry.by_rank.size());
   for (const TensorCall& call : entry.by_rank) whole.push_back(call.describe());
   const TensorCall& first = entry.by_rank[0];
   const bool is_alike = std::ranges::count(whole, whole[0]) == comm_.size();

@@ -50,7 +50,8 @@ T reduce(TensorType type, Reduction reduction, std::initializer_list<T> values) 
   for (const T value : values) terms.push_back(elements(runs.emplace_back(37, value)).data);
   std::vector<T> out(37);
   reduce_terms(type, reduction, terms, out.size(), elements(out).data);
-  EXPECT_EQ(std::memcmp(out.data(), &out.back(), sizeof(T)), 0);
+  using Bits = std::array<std::byte, sizeof(T)>;
+  EXPECT_EQ(std::bit_cast<Bits>(out.front()), std::bit_cast<Bits>(out.back()));
   return out.back();
 }
 
