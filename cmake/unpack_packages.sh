@@ -26,9 +26,21 @@ CONF
 # One unreachable source should not stop the build. A missing package does, below.
 apt-get -qq -c "$state/apt.conf" update || true
 
+libraries_of() {
+  apt-cache -c "$state/apt.conf" depends --important "$@" |
+    awk '$1 == "Depends:" && $2 ~ /^lib/ && $2 !~ /^lib(c6|gcc|stdc)/ { print $2 }'
+}
+
 # A -dev package holds only a link to its shared library, which is in a package that it depends on.
-libraries=$(apt-cache -c "$state/apt.conf" depends --important "$@" |
-  awk '$1 == "Depends:" && $2 ~ /^lib/ && $2 !~ /^lib(c6|gcc|stdc)/ { print $2 }')
+# It may depend on other -dev packages too.
+libraries=
+next=$*
+while [ -n "$next" ]; do
+  # shellcheck disable=SC2086 # One argument for each package.
+  found=$(libraries_of $next)
+  libraries="$libraries $found"
+  next=$(echo "$found" | grep -e '-dev$' || true)
+done
 
 cd "$state/downloads"
 # shellcheck disable=SC2086 # One argument for each library.

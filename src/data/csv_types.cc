@@ -159,11 +159,13 @@ bool looks_like_date(std::string_view text) {
 
 // $1,200, 15%, 1 234,5 or 1'234.
 bool looks_like_number(std::string_view text) {
-  // The bytes of the euro, pound and yen signs and of the no-break spaces are among these.
-  constexpr std::string_view kSigns = "$% '\xE2\x82\xAC\xC2\xA3\xA5\xA0\x80\xAF";
+  // The bytes of the euro, pound and yen signs, the minus sign and the no-break spaces are among
+  // these.
+  constexpr std::string_view kSigns = "$% '()\xE2\x82\xAC\xC2\xA3\xA5\xA0\x80\xAF\x88\x92";
   const auto is_sign = [&](char c) { return kSigns.find(c) != std::string_view::npos; };
-  if (text.size() > 40 || std::ranges::none_of(text, is_sign)) return false;
-  std::string rest(text);
+  const bool ends_with_minus = text.ends_with('-');
+  if (text.size() > 40 || (!ends_with_minus && std::ranges::none_of(text, is_sign))) return false;
+  std::string rest(text.substr(0, text.size() - (ends_with_minus ? 1 : 0)));
   std::erase_if(rest, is_sign);
   return !rest.empty() && number_form(rest) != 0;
 }
@@ -285,8 +287,8 @@ CsvColumn text_column(const CsvEvidence& seen, const Habits& habits) {
         "write dates as 2024-12-31 or 2024-12-31 23:59:00.";
   } else if (nearly_all(seen.like_numbers, seen.texts - seen.like_numbers)) {
     column.remark =
-        "which looks like a number with a unit or with spaces, but is read as text. To "
-        "keep their order, write numbers as 1234.5.";
+        "which looks like a number with a unit, spaces or an unusual sign, but is read as text. "
+        "To keep their order, write numbers as -1234.5.";
   } else if (nearly_all(seen.numbers, texts) || nearly_all(seen.moments, texts)) {
     const bool numbers = seen.numbers > seen.moments;
     column.remark = fmt::format(

@@ -216,6 +216,9 @@ TEST_F(Csv, TextThatMayBeMeantOtherwiseGetsAWarning) {
     EXPECT_THAT(warnings("x\n" + date), ElementsAre(HasSubstr("looks like a date"))) << date;
   }
   EXPECT_THAT(warnings("x\n$12\n15%\n1 234\n"), ElementsAre(HasSubstr("looks like a number")));
+  for (const std::string negative : {"(2.5)", "2.5-", "\u22122.5"}) {
+    EXPECT_THAT(warnings("x\n1.5\n" + negative), ElementsAre(HasSubstr("looks like a number")));
+  }
   EXPECT_THAT(warnings("x;y\n1,5;a\n2.5;b\n"), ElementsAre(HasSubstr("points and commas")));
   EXPECT_THAT(warnings(",x\n0,a\n"), ElementsAre(HasSubstr("index")));
   EXPECT_THAT(warnings("ip,zip,grade\n10.1.2.3,007,1\n192.168.100.200,123,A\n"), IsEmpty());
