@@ -24,7 +24,7 @@ Enum named(nb::handle name, Enum last) {
 }
 
 nb::bytes to_python(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-std::string from_python(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 // For what may wait long, and should hear Ctrl-C.
 void run_stoppably(const std::function<void(const Resources&)>& work,
@@ -83,7 +83,7 @@ struct PythonJob {
   }
 
   nb::list allgather(const nb::bytes& given, nb::handle purpose) const {
-    const std::string own = from_python(given);
+    const std::string own(view_of(given));
     const std::string words = to_bytes(purpose);
     std::vector<std::string> all;
     Communicator& comm = *job->comm();
@@ -128,7 +128,7 @@ nb::tuple launch_workers(const nb::dict& keywords, const nb::list& command,
   given.update(to_json(keywords));
   Launch job{.options = options_from_json<LaunchOptions>(given),
              .command = to_bytes_list(command),
-             .task = from_python(task),
+             .task = view_of(task),
              .shows_only_first = shows_only_first};
   for (const auto [name, value] : variables)
     job.variables.emplace_back(to_bytes(name), to_bytes(value));
@@ -141,16 +141,19 @@ nb::tuple launch_workers(const nb::dict& keywords, const nb::list& command,
   };
   run_stoppably(work, OnTerminate::kStopFirst);
   nb::list results;
-  for (const std::string& result : outcome.results) results.append(to_python(result));
+  for (std::string& result : outcome.results) results.append(to_python(std::exchange(result, {})));
   return nb::make_tuple(to_str(outcome.failure), outcome.culprit, results);
 }
 
-nb::bytes ask(Message::Kind kind, std::string text) {
-  const Message message{
-      .kind = kind, .rank = job_from_environment().rank, .texts = {std::move(text)}};
-  std::string answer;
-  without_gil([&] { answer = ask_launcher(message, [] {}).text(0); });
-  return to_python(answer);
+nb::bytes fetch() {
+  std::string task;
+  without_gil([&] { task = fetch_task(); });
+  return to_python(task);
+}
+
+void hand_in_result(const nb::bytes& result) {
+  const std::string_view bytes = view_of(result);
+  without_gil([&] { hand_in(bytes); });
 }
 
 }  // namespace
@@ -183,9 +186,8 @@ void bind_job(nb::module_& module) {
   module.def("job_size", [] { return job_from_environment().workers; });
   module.def("has_mpi_plugin", has_mpi_plugin);
   module.def("launch", launch_workers);
-  module.def("fetch_task", [] { return ask(Message::Kind::kTask, ""); });
-  module.def("hand_in",
-             [](const nb::bytes& result) { ask(Message::Kind::kResult, from_python(result)); });
+  module.def("fetch_task", fetch);
+  module.def("hand_in", hand_in_result);
 }
 
 }  // namespace headrace::python

@@ -23,6 +23,8 @@ def allgather(own: bytes, purpose: str) -> list[bytes]:
 
 def can_ask_others() -> bool:
     """Whether all workers can be relied on to join, which those of other launchers may never do."""
+    if _native.job_size() == 1:
+        return False
     if _native.current_job() is not None:
         return True
     processes = sys.modules.get("multiprocessing")

@@ -111,16 +111,13 @@ def _launch(
             stream.flush()
     command = [os.fspath(executable or sys.executable), "-c", _worker.PROGRAM]
     failure, culprit, results = _native.launch(options, command, variables, task, as_one)
-    outcomes = [pickle.loads(result) if result else None for result in results]
-    if not failure and None not in outcomes:
-        return [pickle.loads(outcome) for outcome in outcomes if outcome is not None]
+    if not failure and b"" in results:
+        raise WorkerError(f"Rank {results.index(b'')} exited before its function had returned.")
     if not failure:
-        raise WorkerError(f"Rank {outcomes.index(None)} exited before its function had returned.")
-    raised = [
-        (rank, each) for rank, each in enumerate(outcomes) if isinstance(each, _worker.Raised)
-    ]
+        return [pickle.loads(results.pop(0)) for _ in range(len(results))]
+    outcomes = [_worker.Raised.from_result(result) for result in results]
     # The others' errors only follow from the first.
-    causes = [(rank, each) for rank, each in raised if not each.is_echo]
+    causes = [(rank, each) for rank, each in enumerate(outcomes) if each and not each.is_echo]
     if not causes:
         raise WorkerError(failure)
     rank, first = min(causes, key=lambda each: each[0] != culprit)

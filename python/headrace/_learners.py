@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from . import _job, _native
 from ._dataset import Data, Dataset
@@ -65,9 +64,7 @@ class Learner:
         workers = converted.get("workers")
         if not isinstance(workers, int) or workers <= 1 or _native.job_size() > 1:
             return _train(*arguments)
-        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-            run_as_one(_train_into, (f"{folder}/model", *arguments), workers)
-            return Model.load(f"{folder}/model")
+        return cast(Model, run_as_one(_train_for_first, arguments, workers))
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
@@ -85,10 +82,9 @@ def _train(
     return Model(_native.train(name, options, rows._native, validation, resources))
 
 
-def _train_into(path: str, *arguments: Any) -> None:
+def _train_for_first(*arguments: Any) -> Model | None:
     model = _train(*arguments)
-    if _job.place()[0] == 0:
-        model.save(path)
+    return model if _job.place()[0] == 0 else None
 
 
 class GradientBoostedTrees(Learner):

@@ -66,12 +66,19 @@ class Loader:
         self._follows_job = given.get("rank") is None and given.get("workers") is None
         if self._follows_job:
             given |= _place_in_torch()
-        if self._follows_job and given.get("shuffle"):
-            given |= _seed_of_first_rank(given.get("seed"))
+        asks = self._follows_job and given.get("shuffle") and _job.can_ask_others()
+        if asks:  # With seeds of their own, the ranks would repeat some rows and lose others.
+            given["seed"] = _from_each_rank(given.get("seed"))[0]
         self._data = Dataset(data)
         self._given = given
         self._transform = transform
         self._open()
+        if asks and len(set(_from_each_rank(self._native.state()))) > 1:
+            raise OptionError(
+                "The workers' loaders have different rows or shuffle options. Each takes its share "
+                "of one table, so give each the whole. For rows that are this worker's alone, set "
+                "rank=0 and workers=1."
+            )
 
     __init__.__doc__ = LoaderOptions.__doc__
 
@@ -240,11 +247,8 @@ def _place_in_torch() -> dict[str, object]:
     return {"rank": group.get_rank(), "workers": group.get_world_size()}
 
 
-def _seed_of_first_rank(own: object) -> dict[str, object]:
-    """With seeds of their own, the ranks would repeat some rows and lose others."""
-    if _native.job_size() == 1 or not _job.can_ask_others():
-        return {}
-    return {"seed": json.loads(_job.allgather(json.dumps(own).encode(), "for a loader's seed")[0])}
+def _from_each_rank(own: object) -> list[Any]:
+    return [json.loads(each) for each in _job.allgather(json.dumps(own).encode(), "for a loader")]
 
 
 def _renew_locks() -> None:

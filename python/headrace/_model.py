@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import pathlib
+import tempfile
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +55,20 @@ class Model:
             SnapshotError: If the folder holds no intact model.
         """
         return cls(_native.Model.load(to_path(path)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the files of ``save``, so later releases read it too."""
+        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+            self.save(folder)
+            files = {path.name: path.read_bytes() for path in pathlib.Path(folder).iterdir()}
+        return Model._from_files, (files,)
+
+    @classmethod
+    def _from_files(cls, files: dict[str, bytes]) -> Model:
+        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+            for name, content in files.items():
+                pathlib.Path(folder, name).write_bytes(content)
+            return cls.load(folder)
 
     def save(self, path: Path) -> None:
         """Write a folder. A crash or an error leaves the model that was there, or this one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import multiprocessing.spawn
 import os
 import pickle
@@ -17,6 +18,8 @@ from ._job import summarize
 
 PROGRAM = "from headrace._worker import main; main()"
 
+_RAISED = b"raised"
+
 is_importing_main = False
 
 
@@ -25,6 +28,13 @@ class Raised:
     traceback: str
     pickled: bytes
     is_echo: bool
+
+    @staticmethod
+    def from_result(result: bytes) -> Raised | None:
+        # A worker may have been killed while it handed that in.
+        if not (result.startswith(_RAISED) and result.endswith(_RAISED)):
+            return None
+        return cast(Raised, pickle.loads(result.removeprefix(_RAISED)))
 
     def error(self) -> BaseException | None:
         try:
@@ -64,18 +74,19 @@ def pack(fn: object, args: tuple[Any, ...], kwargs: dict[str, Any], is_own: bool
             raise OptionError(
                 "Workers cannot import a function that is in no file. Install cloudpickle."
             )
-    return pickle.dumps((setting, call, is_own))
+    return pickle.dumps((setting, is_own)) + call
 
 
 def main() -> None:
     global is_importing_main
-    setting, call, is_own = pickle.loads(_native.fetch_task())
+    task = io.BytesIO(_native.fetch_task())
+    setting, is_own = pickle.load(task)
     try:
         is_importing_main = True
         multiprocessing.spawn.prepare(setting)
         is_importing_main = False
-        fn, args, kwargs = pickle.loads(call)
-        del call
+        fn, args, kwargs = pickle.load(task)
+        task.close()
         outcome = _dumps()(fn(*args, **kwargs))
     except KeyboardInterrupt:
         sys.exit(130)
@@ -84,7 +95,7 @@ def main() -> None:
         if not is_own and isinstance(error, WorkerError):
             print(summarize(error), file=sys.stderr)
         sys.exit(1)
-    _native.hand_in(pickle.dumps(outcome))
+    _native.hand_in(outcome)
 
 
 def _report(error: Exception) -> None:
@@ -94,5 +105,6 @@ def _report(error: Exception) -> None:
         pickled = b""
     job = _native.current_job()
     is_echo = isinstance(error, WorkerError) or (job is not None and job.has_failed())
-    _native.hand_in(pickle.dumps(Raised(traceback.format_exc().rstrip(), pickled, is_echo)))
+    raised = Raised(traceback.format_exc().rstrip(), pickled, is_echo)
+    _native.hand_in(_RAISED + pickle.dumps(raised) + _RAISED)
     _native.leave_job(summarize(error))

@@ -45,6 +45,7 @@ constexpr Borrowed kBorrowed[] = {
     {"--autotune-*", kIgnored, true},
     {"--autotune", kIgnored},
     {"--hierarchical-all*", kIgnored},
+    {"--disable-cache", kIgnored},
     {"--torus-allreduce", kIgnored},
     {"--timeline-mark-cycles", kIgnored},
     {"--min-np", kRefused, true, kElastic},
@@ -52,6 +53,8 @@ constexpr Borrowed kBorrowed[] = {
     {"--m*-num-proc", kRefused, true, kElastic},
     {"--host-discovery-script", kRefused, true, kElastic},
     {"--config-file", kRefused, true, "Give the settings as flags."},
+    {"--check-build", kRefused, false,
+     "Every framework works with every build. For MPI, ask hvd.mpi_built()."},
     {"--jsrun", kRefused, false, "Use --gloo or --mpi."},
 };
 

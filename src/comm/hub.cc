@@ -17,6 +17,8 @@ constexpr double kSecondsForStrangers = 10;
 constexpr size_t kMostStrangers = 256;
 // The launcher can say how a process ended, so it gets this long to speak first.
 constexpr double kSecondsForLauncher = 0.2;
+constexpr std::string_view kAlone =
+    "For a learner or a loader that only some ranks use, set workers to 1.";
 
 Message failure_message(int rank, std::string reason) {
   return {.kind = Kind::kFailure, .rank = rank, .texts = {std::move(reason)}};
@@ -30,12 +32,13 @@ double WakingClock::lap() {
   return before == 0 ? 0 : std::min(last_ - before, 5 * kTickSeconds);
 }
 
-Hub::Hub(Descriptor listener, std::string secret, int workers, JobOptions options, std::string task)
+Hub::Hub(Descriptor listener, std::string secret, int workers, JobOptions options,
+         std::string_view task)
     : listener_(std::move(listener)),
       secret_(std::move(secret)),
       workers_(workers),
       options_(std::move(options)),
-      task_(std::move(task)),
+      task_(task),
       exits_(workers),
       results_(workers),
       thread_([this] { serve(); }) {}
@@ -133,9 +136,11 @@ void Hub::hear(Guest& guest, Message message) {
   if (message.kind == Kind::kJoin && guest.role == Guest::Role::kUnknown) {
     register_worker(guest, message);
   } else if (message.kind == Kind::kTask) {
-    guest.link.send({.kind = Kind::kTask, .texts = {task_}});
+    const size_t offset = std::min<size_t>(message.number(0), task_.size());
+    guest.link.send(
+        {.kind = Kind::kTask, .texts = {std::string(task_.substr(offset, kPieceBytes))}});
   } else if (message.kind == Kind::kResult && message.rank >= 0 && message.rank < workers_) {
-    results_[message.rank] = message.text(0);
+    results_[message.rank] += message.text(0);
     guest.link.send({.kind = Kind::kResult});
   } else if (message.kind == Kind::kShare && is_member) {
     guest.shared = std::move(message.texts);
@@ -207,15 +212,16 @@ void Hub::begin_if_complete() {
     }
     missing.push_back(rank);
     if (exits_[rank].empty()) continue;
-    return declare({rank, fmt::format("Rank {} {} before it joined.", rank, exits_[rank])});
+    return declare(
+        {rank, fmt::format("Rank {} {} before it joined. {}", rank, exits_[rank], kAlone)});
   }
   if (!missing.empty()) {
     if (waited_to_begin_ < options_.start_timeout) return;
     return declare(
         {missing[0], fmt::format("Of {} workers, {} did not join within {:.3g} s. If "
                                  "they are only slow, raise HEADRACE_START_TIMEOUT "
-                                 "(--start-timeout).",
-                                 workers_, name_ranks(missing), options_.start_timeout)});
+                                 "(--start-timeout). {}",
+                                 workers_, name_ranks(missing), options_.start_timeout, kAlone)});
   }
   statuses_.assign(workers_, {});
   for (Guest* guest : waiting) {

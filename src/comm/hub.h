@@ -24,9 +24,9 @@ struct JobFailure {
 /// again, as the commands of a script do one after another.
 class Hub {
  public:
-  /// `task` is for any worker that asks.
+  /// `task` is for any worker that asks, and must outlive the hub.
   Hub(Descriptor listener, std::string secret, int workers, JobOptions options,
-      std::string task = "");
+      std::string_view task = "");
   ~Hub();
 
   /// The launcher has seen a worker's process end. `how` completes "Rank 2 ...".
@@ -65,7 +65,7 @@ class Hub {
   const std::string secret_;
   const int workers_;
   const JobOptions options_;
-  const std::string task_;
+  const std::string_view task_;
 
   mutable std::mutex mutex_;
   std::list<Guest> guests_;
@@ -80,6 +80,9 @@ class Hub {
   bool is_closing_ = false;
   std::thread thread_;
 };
+
+/// Of a task or a result, in one message.
+constexpr size_t kPieceBytes = size_t{1} << 20;
 
 /// How often the hub and its members look at their clocks.
 constexpr double kTickSeconds = 0.05;

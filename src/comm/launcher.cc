@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <csignal>
 #include <deque>
-#include <filesystem>
 #include <limits>
 
 #include "comm/rendezvous.h"
@@ -230,23 +229,6 @@ class Attempt {
   bool was_stopped_ = false;
 };
 
-// Carries an elastic State from one attempt to the next, if the user has named no folder for it.
-class PassingFolder {
- public:
-  PassingFolder() : path_(fmt::format("/var/tmp/headrace-{}", make_secret().substr(0, 16))) {}
-  ~PassingFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  PassingFolder(const PassingFolder&) = delete;
-  PassingFolder& operator=(const PassingFolder&) = delete;
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
-
 }  // namespace
 
 LaunchOutcome launch(const Launch& job) {
@@ -258,8 +240,9 @@ LaunchOutcome launch(const Launch& job) {
     fail<OptionError>("mpirun has flags of its own for ssh and for output. Put those in mpi_args.");
   }
   Launch own = job;
-  std::optional<PassingFolder> folder;
-  if (options.max_restarts > 0 && options.checkpoint.empty()) {
+  // Carries an elastic State from one attempt to the next, if the user has named no folder for it.
+  std::optional<GuardedFolder> folder;
+  if (options.max_restarts > 0 && options.checkpoint.empty() && slots[0].is_local) {
     own.options.checkpoint = folder.emplace().path();
   }
   for (int restarts = 0;; ++restarts) {

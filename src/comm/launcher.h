@@ -14,8 +14,8 @@ struct Launch {
   LaunchOptions options;
   std::vector<std::string> command;
   Variables variables;
-  /// For workers that ask the hub.
-  std::string task;
+  /// For workers that ask the hub. The caller keeps it.
+  std::string_view task;
   /// Leaves rank 0's output as it is and hides the others', so that the job looks like one process.
   bool shows_only_first = false;
   /// A signal to pass on to the workers, or 0. Asked every few hundredths of a second.

@@ -20,8 +20,8 @@ struct Message {
     kWarning,
     kFailure,  ///< `rank` is to blame, if it is not negative. texts: the reason.
     kLeave,    ///< Passed on to all. numbers: the calls that `rank` has made on each channel.
-    kTask,     ///< Asks for, and gives, what the launcher wants run.
-    kResult,   ///< Gives, and confirms, what came of it.
+    kTask,    ///< Asks for, and gives, a piece of what the launcher wants run. numbers: its offset.
+    kResult,  ///< Gives, and confirms, the next piece of what came of it.
   };
 
   Kind kind = Kind::kBeat;

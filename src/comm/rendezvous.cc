@@ -104,6 +104,22 @@ Link greet(const Ticket& ticket, const Poll& poll) {
   return link;
 }
 
+Link reach_launcher() {
+  if (!launcher_ticket()) fail<OptionError>("No launcher has started this process.");
+  return reach_hub(launcher_ticket, "", job_options_from_environment().timeout, [] {});
+}
+
+Message ask(Link& link, const Message& message) {
+  const double timeout = job_options_from_environment().timeout;
+  link.send(message);
+  for (Stopwatch silence; !link.has_ended() && silence.seconds() < timeout;) {
+    if (link.socket().wait(link.events(), kTickSeconds)) silence = {};
+    link.pump();
+    if (auto answer = link.take()) return std::move(*answer);
+  }
+  fail<WorkerError>("The launcher does not answer.");
+}
+
 }  // namespace
 
 std::optional<Ticket> Ticket::parse(const std::string& text) {
@@ -143,18 +159,25 @@ std::optional<Ticket> launcher_ticket() {
   return ticket;
 }
 
-Message ask_launcher(const Message& message, const Poll& poll) {
-  const double timeout = job_options_from_environment().timeout;
-  if (!launcher_ticket()) fail<OptionError>("No launcher has started this process.");
-  Link link = reach_hub(launcher_ticket, "", timeout, poll);
-  link.send(message);
-  for (Stopwatch silence; !link.has_ended() && silence.seconds() < timeout;) {
-    poll();
-    if (link.socket().wait(link.events(), kTickSeconds)) silence = {};
-    link.pump();
-    if (auto answer = link.take()) return std::move(*answer);
+std::string fetch_task() {
+  Link link = reach_launcher();
+  std::string task;
+  for (bool has_more = true; has_more;) {
+    const std::string piece =
+        ask(link, {.kind = Message::Kind::kTask, .numbers = {std::ssize(task)}}).text(0);
+    has_more = piece.size() == kPieceBytes;
+    task += piece;
   }
-  fail<WorkerError>("The launcher does not answer.");
+  return task;
+}
+
+void hand_in(std::string_view result) {
+  Link link = reach_launcher();
+  const int rank = job_from_environment().rank;
+  for (size_t offset = 0; offset < result.size(); offset += kPieceBytes) {
+    ask(link,
+        {Message::Kind::kResult, rank, {}, {std::string(result.substr(offset, kPieceBytes))}});
+  }
 }
 
 Rendezvous::Rendezvous(const JobPlace& place, const JobOptions& options, const Broadcast& broadcast)

@@ -31,8 +31,9 @@ Link reach_hub(const std::function<std::optional<Ticket>()>& find, const std::st
 /// That which `headrace run` has left in the environment, if it has.
 std::optional<Ticket> launcher_ticket();
 
-/// Sends the launcher's hub one message, outside any job, and returns the answer.
-Message ask_launcher(const Message& message, const Poll& poll);
+/// These talk to the launcher's hub, outside any job.
+std::string fetch_task();
+void hand_in(std::string_view result);
 
 /// This worker's way to the hub. On rank 0 of another launcher's job, it is the hub's owner too.
 class Rendezvous {

@@ -26,6 +26,9 @@ constexpr std::string_view kGuard =
     R"(trap '' HUP INT TERM; while read -r name; do kill -s "$name" 0; done; kill -s KILL 0)";
 // The script comes through standard input, since anyone can read a command line.
 constexpr std::string_view kRemoteCommand = R"(exec sh -c 'IFS= read -r script; eval "$script"')";
+// Without a word from the launcher, it gives the workers' own guards a moment.
+constexpr std::string_view kFolderGuard =
+    R"(trap '' HUP INT TERM; read -r _ || sleep 1; rm -rf -- "$0")";
 constexpr int kSshFailed = 255;
 
 // What describes this host or this login, and not the job.
@@ -238,6 +241,25 @@ const std::optional<WorkerExit>& WorkerProcess::exit() {
   if (found > 0) exit_ = describe_exit(status, host_);
   if (found < 0) exit_ = {1, "has ended, and this program ignores SIGCHLD, which hides how"};
   return exit_;
+}
+
+GuardedFolder::GuardedFolder() {
+  const std::string parent = variable("TMPDIR").empty() ? "/var/tmp" : variable("TMPDIR");
+  path_ = std::filesystem::absolute(parent) / "headrace-XXXXXX";
+  if (mkdtemp(path_.data()) == nullptr) {
+    fail<IoError>("Cannot make a folder in {}: {}. Set TMPDIR, or name a checkpoint.",
+                  quote(parent), last_system_error());
+  }
+  Pipe pipe;
+  guard_ = spawn({"/bin/sh", "-c", std::string(kFolderGuard), path_}, environment_with({}),
+                 {pipe.reader.number(), -1, -1}, 0);
+  lifeline_ = std::move(pipe.writer);
+}
+
+GuardedFolder::~GuardedFolder() {
+  const PipeSignalGuard guard;
+  if (write(lifeline_.number(), "\n", 1) < 0) kill(guard_, SIGKILL);
+  reap(guard_);
 }
 
 }  // namespace headrace

@@ -65,4 +65,21 @@ class WorkerProcess {
   std::optional<WorkerExit> exit_;
 };
 
+/// A private temporary folder. A guard removes it however the launcher ends.
+class GuardedFolder {
+ public:
+  /// Throws IoError.
+  GuardedFolder();
+  ~GuardedFolder();
+  GuardedFolder(const GuardedFolder&) = delete;
+  GuardedFolder& operator=(const GuardedFolder&) = delete;
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+  Descriptor lifeline_;
+  pid_t guard_ = 0;
+};
+
 }  // namespace headrace

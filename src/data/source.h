@@ -111,4 +111,8 @@ class Source {
   std::vector<size_t> find_columns(std::span<const std::string> patterns, std::string_view option);
 };
 
+/// Of the first rows of a few columns, and of `also`, so that it holds for a copy of the data on
+/// another machine. Loaders' states store it.
+uint64_t digest_of_first_rows(const Source& source, std::optional<size_t> also = std::nullopt);
+
 }  // namespace headrace

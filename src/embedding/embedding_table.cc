@@ -120,7 +120,11 @@ void EmbeddingTable::apply_gradients(Keys keys, std::span<const float> gradients
 void EmbeddingTable::apply_gradients(std::span<const LookupGradients> lookups) {
   size_t count = 0;
   for (const LookupGradients& lookup : lookups) count += lookup.keys.size();
-  table_->write_together("a step", count, [&](Call& call) {
+  std::string action = "a step";
+  Optimizer rule = table_->shards() == nullptr ? Optimizer() : options().optimizer;
+  // So that ranks whose schedules differ are refused.
+  if (const double* rate = learning_rate_in(rule)) action += fmt::format(" at the rate {}", *rate);
+  table_->write_together(action, count, [&](Call& call) {
     const Shards* shards = table_->shards();
     OwnedRows owned;
     if (shards != nullptr) {

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <random>
 
 #include "embedding/bags.h"
@@ -15,12 +16,17 @@ namespace {
 constexpr size_t kBytesAtOnce = 4 * kMiB;
 
 // A message is a run of arrays. Each has its length in bytes before it, and is padded to 8.
+template <class T>
+T* add_array(std::string& message, size_t count) {
+  const uint64_t bytes = count * sizeof(T);
+  const size_t start = message.append(reinterpret_cast<const char*>(&bytes), sizeof bytes).size();
+  message.resize(start + round_up(bytes, 8));
+  return reinterpret_cast<T*>(message.data() + start);
+}
+
 template <class Items>
 void put_array(std::string& message, const Items& items) {
-  const uint64_t bytes = std::span(items).size_bytes();
-  message.append(reinterpret_cast<const char*>(&bytes), sizeof bytes);
-  if (bytes > 0) message.append(reinterpret_cast<const char*>(items.data()), bytes);
-  message.resize(round_up(message.size(), 8));
+  std::ranges::copy(items, add_array<typename Items::value_type>(message, items.size()));
 }
 
 void expect(bool condition) {
@@ -163,31 +169,44 @@ void Shards::read(Call& call, const RecordFormat& format, const Backend& own, Ke
 OwnedRows Shards::route(Backend& own, std::span<const LookupGradients> lookups,
                         size_t width) const {
   const int ranks = comm_->size();
-  size_t bytes = 0;
-  for (const LookupGradients& lookup : lookups) bytes += lookup.keys.size() * (8 + 4 * width);
-  // Sorted, sent and received, if the keys are spread evenly.
-  OwnedRows owned{.reservation = own.reserve(3 * (bytes - std::min(bytes, kBytesAtOnce)),
+  // A frequent key sends all of its rows to one owner, so each asks what it has to expect.
+  std::vector<int64_t> bytes(ranks);
+  for (const LookupGradients& lookup : lookups) {
+    for (size_t i = 0; i < lookup.keys.size(); ++i) {
+      const size_t key_bytes = lookup.keys.is_text() ? 18 + lookup.keys.text(i).size() : 8;
+      bytes[shard_of(code_of(lookup.keys, i), ranks)] +=
+          static_cast<int64_t>(key_bytes + 4 * width);
+    }
+  }
+  std::vector<int64_t> coming = bytes;
+  comm_->allreduce(coming, Reduction::kSum);
+  const size_t held = std::reduce(bytes.begin(), bytes.end()) + coming[comm_->rank()];
+  OwnedRows owned{.reservation = own.reserve(held - std::min(held, kBytesAtOnce),
                                              "send that many rows to their shards")};
   std::vector<std::string> messages(ranks);
+  for (int owner = 0; owner < ranks; ++owner)
+    messages[owner].reserve(bytes[owner] + 48 * lookups.size());
   for (const LookupGradients& lookup : lookups) {
+    std::vector<int> owners(lookup.keys.size());
     std::vector<KeyColumn> keys(ranks);
-    std::vector<std::vector<float>> rows(ranks);
-    for (std::vector<float>& each : rows) each.reserve(lookup.keys.size() * width / ranks / 8 * 9);
-    std::optional<BagCursor> cursor;
-    if (lookup.bags) cursor.emplace(*lookup.bags, 0);
-    for (size_t i = 0; i < lookup.keys.size(); ++i) {
-      const int owner = shard_of(code_of(lookup.keys, i), ranks);
-      const float factor = cursor ? cursor->next() : 1;
-      const auto row = lookup.values.subspan((cursor ? cursor->bag() : i) * width, width);
-      keys[owner].add(lookup.keys, i);
-      const auto added = rows[owner].insert(rows[owner].end(), row.begin(), row.end());
-      // As a step adds it to a sum that starts at 0.
-      if (factor != 1)
-        std::for_each(added, rows[owner].end(), [&](float& x) { x = 0 + factor * x; });
+    for (size_t i = 0; i < owners.size(); ++i) {
+      keys[owners[i] = shard_of(code_of(lookup.keys, i), ranks)].add(lookup.keys, i);
     }
+    std::vector<float*> next(ranks);
     for (int owner = 0; owner < ranks; ++owner) {
       put_keys(messages[owner], keys[owner]);
-      put_array(messages[owner], std::exchange(rows[owner], {}));
+      next[owner] = add_array<float>(messages[owner], keys[owner].size() * width);
+    }
+    std::optional<BagCursor> cursor;
+    if (lookup.bags) cursor.emplace(*lookup.bags, 0);
+    for (size_t i = 0; i < owners.size(); ++i) {
+      const float factor = cursor ? cursor->next() : 1;
+      const auto row = lookup.values.subspan((cursor ? cursor->bag() : i) * width, width);
+      float*& out = next[owners[i]];
+      // As a step adds it to a sum that starts at 0.
+      out = factor == 1
+                ? std::ranges::copy(row, out).out
+                : std::ranges::transform(row, out, [&](float x) { return 0 + factor * x; }).out;
     }
   }
   owned.messages = comm_->alltoall(messages);

@@ -118,7 +118,7 @@ void share_bins(Communicator& comm, std::span<Feature> features, std::span<uint8
 }
 
 // Ranks divide the pieces among them, so each must see the same.
-Json shape_of(const Source& source) {
+Json identity_of(const Source& source, size_t label) {
   uint64_t columns = 0;
   uint64_t pieces = 0;
   for (const Column& column : source.schema()) {
@@ -127,7 +127,8 @@ Json shape_of(const Source& source) {
   for (const Piece& piece : source.pieces()) pieces = combine(pieces, piece.rows);
   return {{"the number of rows", source.num_rows()},
           {"the digest of the columns' names and types", to_hex(columns)},
-          {"the digest of how the rows are stored", to_hex(pieces)}};
+          {"the digest of how the rows are stored", to_hex(pieces)},
+          {"the digest of the first rows", to_hex(digest_of_first_rows(source, label))}};
 }
 
 class Reader {
@@ -196,7 +197,10 @@ class Reader {
 
   void prepare(Source& source) {
     source.prepare(context_);
-    check_ranks_agree(context_.comm(), shape_of(source));
+    if (context_.comm().size() > 1) {
+      const size_t label = source.index_of(options_.label, "label");
+      check_ranks_agree(context_.comm(), identity_of(source, label));
+    }
     if (source.num_rows() == 0) {
       fail<DataError>("There are no rows in {}. Give a table that has some.", source.description());
     }

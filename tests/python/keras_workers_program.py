@@ -1,5 +1,7 @@
 """Run by test_horovod.py on two workers, for each back end. Each also trains alone."""
 
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -24,7 +26,7 @@ def make_model(seed, optimizer, rows=None, dropout=0.0):
     inputs = {"x": keras.Input((3,), name="x"), "id": keras.Input((), dtype="int32", name="id")}
     layers = rows() if rows else [keras.layers.Embedding(20, 3)]
     hidden = sum((layer(inputs["id"]) for layer in layers), inputs["x"])
-    hidden = keras.layers.Dropout(dropout)(keras.layers.Dense(8, "tanh")(hidden))
+    hidden = keras.layers.Dropout(dropout, seed=seed)(keras.layers.Dense(8, "tanh")(hidden))
     model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
     model.compile(optimizer, "mse")
     return model
@@ -120,24 +122,38 @@ def calls_take_numbers_and_tensors():
 
 
 def a_new_state_goes_on_from_the_last_commit():
-    def fit(folder, epochs):
+    class Crash(Exception):
+        pass
+
+    def fit(folder, crash_at=None):
         optimizer = hvd.DistributedOptimizer(sgd())
         model = make_model(rank + 1, optimizer, lambda: two_tables(True), dropout=0.3)
-        state = hvd.elastic.KerasState(model, checkpoint=folder, epoch=0, batch=0)
+        loader = hvd.Loader(X | {"y": Y[:, 0]}, 4, shuffle=True, label="y")
+        state = hvd.elastic.KerasState(model, checkpoint=folder, loader=loader, epoch=0, batch=0)
+
+        def crash(batch, logs):
+            if 8 * state.epoch + state.batch == crash_at:
+                raise Crash
+
         callbacks = [
             hvd.elastic.UpdateEpochStateCallback(state),
             hvd.elastic.UpdateBatchStateCallback(state),
-            hvd.elastic.CommitStateCallback(state, batches_per_commit=3),
+            hvd.elastic.CommitStateCallback(state, batches_per_commit=2),
+            keras.callbacks.LambdaCallback(on_train_batch_end=crash),
         ]
 
         @hvd.elastic.run
         def train(state):
-            return model.fit(OWN_X, OWN_Y, 8, epochs - state.epoch, callbacks=callbacks, **FIT)
+            model.fit(loader, epochs=3 - state.epoch, callbacks=callbacks, **FIT)
 
-        return len(train(state).epoch), model.predict(X, verbose=0).tolist()
+        with contextlib.suppress(Crash):
+            train(state)
+            return int(optimizer.iterations.numpy()), model.predict(X, verbose=0).tolist()
+        state._store.close()
 
-    fit("broken", 1)
-    assert fit("broken", 3) == (2, fit("unbroken", 3)[1])
+    # Within an epoch, and at the last batch of one.
+    assert [fit("broken", step) for step in (3, 16)] == [None, None]
+    assert fit("broken") == (24, fit("unbroken")[1])
 
 
 workers_match_one()

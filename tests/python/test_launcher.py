@@ -75,6 +75,17 @@ def test_restarts_are_limited():
     assert "try 2" not in launch(2, "--max-restarts", 1, "sh", "-c", code, status=1).stdout
 
 
+def test_the_folder_for_restarts_goes_even_with_a_killed_launcher(tmp_path):
+    fill = 'touch "$HEADRACE_CHECKPOINT/commit"; echo ready; sleep "$0"'
+    launch(1, "--max-restarts", 1, "sh", "-ec", fill, 0, env={"TMPDIR": str(tmp_path)})
+    assert list(tmp_path.iterdir()) == []
+    line = launcher(1, "--max-restarts", 1, "sh", "-ec", fill, 300)
+    with started(line, env=ENVIRONMENT | {"TMPDIR": str(tmp_path)}) as process:
+        assert process.stdout.readline().endswith("ready\n")
+        assert len(list(tmp_path.glob("*/commit"))) == 1
+    assert eventually(lambda: not list(tmp_path.iterdir()))
+
+
 @pytest.fixture(scope="module")
 def ssh(tmp_path_factory):
     with servers.ssh(tmp_path_factory.mktemp("ssh")) as reached:

@@ -148,6 +148,8 @@ def test_workers_that_disagree_are_refused_and_can_train_apart(table):
             learner.train(table, quiet=True)
         with pytest.raises(hr.OptionError, match="rows is 4000 on rank 0 and 3999 on rank 1"):
             fit(take(table, slice(rank, None)))
+        with pytest.raises(hr.OptionError, match=r"first rows .* the whole table"):
+            fit(take(table, slice(rank, None, 2)))
         return len(learner.train(table, workers=1, quiet=True).history["log_loss"])
 
     assert hr.run(work, num_proc=2) == [3, 4]

@@ -27,3 +27,13 @@ def test_the_job_gives_the_rank_and_rank_0_the_seed(sizes, workers, tmp_path):
     assert joined == ids_by_step(tmp_path, 8 * workers)
     first_epoch = joined[: len(joined) // 2]
     assert sorted(each for step in first_epoch for each in step) == list(range(sum(sizes)))
+
+
+def test_workers_that_each_bring_their_own_rows_are_refused():
+    def work():
+        own = {"id": np.arange(10) + 10 * int(os.environ["HOROVOD_RANK"])}
+        with pytest.raises(hr.OptionError, match="rank=0 and workers=1"):
+            hr.Loader(own, 5, shuffle=True)
+        return len(hr.Loader(own, 5, shuffle=True, rank=0, workers=1))
+
+    assert hr.run(work, num_proc=2) == [2, 2]

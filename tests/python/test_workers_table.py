@@ -1,6 +1,8 @@
 """A sharded table does what one process would with all workers' arguments, in rank order."""
 
 import os
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,6 +150,34 @@ def test_a_repeated_key_travels_once():
         return basics.bytes_sent() - before
 
     assert 0 < max(hr.run(work, num_proc=2)) < 5000
+
+
+def test_a_frequent_key_keeps_its_owner_inside_its_budget():
+    def work():
+        def peak():
+            return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+        keys, gradients = np.zeros(110_000, np.int64), np.ones((110_000, 64), np.float32)
+        before = peak()
+        table = hr.EmbeddingTable(64, optimizer=hr.optimizers.SGD(1), memory="128MiB", sharded=True)
+        with pytest.raises(hr.Error, match=r"send that many rows"):
+            table.apply_gradients(keys, gradients)
+        table.apply_gradients(keys[:50_000], gradients[:50_000])
+        return peak() - before, round(table.lookup([0])[0, 0])
+
+    results = hr.run(work, num_proc=4)
+    assert max(grown for grown, _ in results) < 128 << 20
+    assert [row for _, row in results] == [-200_000] * 4
+
+
+def test_ranks_with_different_learning_rates_are_refused():
+    def work():
+        table = hr.EmbeddingTable(2, optimizer=hr.optimizers.SGD(1), sharded=True)
+        table.learning_rate = 1 + int(os.environ["HOROVOD_RANK"])
+        table.apply_gradients([1], [[1, 1]])
+
+    with pytest.raises(hr.WorkerError, match=r"rank 1 called .* at the rate 2"):
+        hr.run(work, num_proc=2)
 
 
 def test_wrong_calls_are_refused_on_every_worker_and_lose_nothing(tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -165,6 +166,54 @@ def ranks_may_use_other_parameters_or_none():
     assert type(copy.deepcopy(optimizer)) is torch.optim.SGD
 
 
+def a_rank_may_join_before_its_first_step():
+    weight = nn.Parameter(torch.zeros(1))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], 3))
+    for steps in (2 * (rank > 0), 1):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            weight.sum().backward()
+            optimizer.step()
+        hvd.join()
+        hvd.broadcast_parameters([weight], 2)
+    assert weight.item() == -7
+
+
+def gradients_that_are_under_way_are_not_changed_unnoticed():
+    for fused in (False, True):
+        weight = nn.Parameter(torch.zeros(100_000))
+        optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], 1, fused=fused))
+        scaler = torch.amp.GradScaler("cpu")
+        for step in range(5):
+            optimizer.zero_grad()
+            factor = torch.inf if step in (0, 3) and rank == 1 else rank
+            scaler.scale(weight.sum() * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        assert weight.unique().tolist() == [-3]
+    optimizer.zero_grad()
+    weight.sum().backward()
+    nn.utils.clip_grad_norm_([weight], 1)
+    with pytest.raises(hr.OptionError, match=r"synchronize\(\) before you clip"):
+        optimizer.step()
+
+
+def ddp_averages_a_sharded_layer_too():
+    meeting = f"file://{Path('meeting').absolute()}"
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=size)
+    models = []
+    for sharded in (False, True):
+        torch.manual_seed(1)
+        model = Model(hvd.DynamicEmbedding(5, optimizer=hr.optimizers.SGD(1), sharded=sharded))
+        model.never.requires_grad_(False)
+        wrapped = nn.parallel.DistributedDataParallel(model) if sharded else model
+        train(wrapped, sgd(model), slice(rank * 8, rank * 8 + 8) if sharded else slice(None))
+        models.append(model)
+    torch.distributed.destroy_process_group()
+    assert_alike(*reversed(models))
+
+
 def only_the_root_needs_a_state():
     model = Model()
     optimizer = torch.optim.Adam(model.parameters(), 0.1 + rank)
@@ -229,6 +278,9 @@ workers_match_one()
 compression_and_accumulation_send_less()
 buckets_are_sent_during_the_backward_pass()
 ranks_may_use_other_parameters_or_none()
+a_rank_may_join_before_its_first_step()
+gradients_that_are_under_way_are_not_changed_unnoticed()
+ddp_averages_a_sharded_layer_too()
 only_the_root_needs_a_state()
 sharded_layers_match_one()
 uneven_files_match_one_worker()

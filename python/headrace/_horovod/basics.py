@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import json
 import os
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import _native
 from .._errors import OptionError, WorkerError
@@ -84,12 +84,20 @@ def job() -> _native.Job:
     return _job
 
 
+def ProcessSet(*args: object) -> NoReturn:
+    raise OptionError("Process sets are not supported. Every call is made by all workers.")
+
+
+add_process_set = remove_process_set = ProcessSet
+global_process_set = None
+
+
 def check_others(others: dict[str, Any]) -> None:
     """Deal with the keywords that only tuned Horovod, and those that are not supported."""
     given = {name: value for name, value in others.items() if value not in (None, "", False)}
     drop_without_effect(given, _WITHOUT_EFFECT)
     if "process_set" in given or "process_sets" in given:
-        raise OptionError("Process sets are not supported. Every call is made by all workers.")
+        ProcessSet()
     if unknown := given.keys() | (others.keys() - {*_WITHOUT_EFFECT, *_ABSENT}):
         raise OptionError(f"{min(unknown)} is not supported here. Remove it.")
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import pickle
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -174,12 +175,22 @@ def barrier(**others: Any) -> None:
     Handle(Kind.BARRIER, None).wait()
 
 
+class _Planner(Protocol):
+    def start_anew(self) -> None: ...
+
+
+AFTER_JOIN: weakref.WeakSet[_Planner] = weakref.WeakSet()
+
+
 def join(device: int = -1) -> int:
     """Say that this rank has run out of data, and wait until all have. Return the last to do so.
 
     Until then it gives zeros to the others' sums and averages.
     """
-    return int(Handle(Kind.JOIN, None).wait().last_to_join)
+    last = int(Handle(Kind.JOIN, None).wait().last_to_join)
+    for planner in list(AFTER_JOIN):
+        planner.start_anew()
+    return last
 
 
 def broadcast_bytes(own: bytes, root: int, name: object) -> bytes:

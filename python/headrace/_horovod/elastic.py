@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -38,9 +39,10 @@ class State:
 
     def commit(self) -> None:
         if basics.option("checkpoint"):
-            raise OptionError(
-                f"{type(self).__name__} cannot be stored in the job's checkpoint. Derive it from "
-                "ObjectState, and give that its values as keywords."
+            warnings.warn(
+                f"The commits of {type(self).__name__} stay in memory, so a restart would not find "
+                "them. Derive it from ObjectState, and give that its values as keywords.",
+                stacklevel=2,
             )
         self.save()
 

@@ -36,6 +36,7 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
     __module__ = "headrace.keras"
     _batches: Iterator[Any]
     _taken: int
+    _trained: int | None = None  # Of those, if a callback counts them.
     _was_counted: bool
     _has_begun_epoch: bool
     _positions: deque[tuple[int, int]]
@@ -93,7 +94,9 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
         """Leave a pass that Keras has given up, so that the next one has every row."""
         with self._lock:
             epoch, _ = position = self._loader._position()
-            if self._taken < len(self) and self._taken <= _MOST_LOOKED_AT:
+            if self._trained is not None:
+                position = self._position_after(self._trained)
+            elif self._taken < len(self) and self._taken <= _MOST_LOOKED_AT:
                 position = self._positions[0]
             elif self._taken % len(self) != 0:
                 position = (epoch + (position[1] > 0), 0)
@@ -119,14 +122,29 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
                 ``steps_per_epoch``, add those of the earlier epochs.
         """
         with self._lock:
-            done = self._taken if batches is None else to_count("batches", batches)
-            behind = (self._taken - done) % len(self)
-            if not 0 <= behind < len(self._positions):
-                raise OptionError(
-                    f"batches is {batches}, but Keras has taken {self._taken} of this epoch."
-                )
-            epoch, rows = self._positions[-1 - behind]
+            done = self._trained if batches is None else to_count("batches", batches)
+            epoch, rows = self._position_after(self._taken if done is None else done)
             return self._loader.state_dict() | {"epoch": epoch, "position": rows}
+
+    def _position_after(self, batches: int) -> tuple[int, int]:
+        behind = self._taken - batches
+        if batches != self._trained:
+            behind %= len(self)
+        if not 0 <= behind < len(self._positions):
+            raise OptionError(
+                f"batches is {batches}, but Keras has taken {self._taken} of this epoch."
+            )
+        return self._positions[-1 - behind]
+
+    def _count_trained(self, batches: int) -> None:
+        """From now on, states and new passes begin after the batches that are counted here."""
+        with self._lock:
+            self._trained = min((self._trained or 0) + batches, self._taken)
+
+    def _stop_counting(self) -> None:
+        with self._lock:
+            self._begin_pass()
+            self._trained = None
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there. The ranks and the batch size may differ."""
@@ -149,6 +167,7 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
             self._loader._seek(*position)
             self._batches = iter(())
             self._taken = 0
+            self._trained = None if self._trained is None else 0
             self._was_counted = self._has_begun_epoch = False
             self._positions = deque([position], _POSITIONS_KEPT)
 

@@ -161,6 +161,8 @@ class LearningRateWarmupCallback(LearningRateScheduleCallback):
         self.verbose = verbose
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if epoch + 1 == self.end_epoch:  # With steps_per_execution, no batch has set it.
+            self.model.optimizer.learning_rate = self.initial_lr
         super().on_epoch_end(epoch, logs)
         if epoch + 1 == self.end_epoch and self.verbose and rank() == 0:
             print(f"\nEpoch {epoch + 1}: the learning rate has warmed up to {self._rate():g}.")

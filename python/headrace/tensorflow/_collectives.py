@@ -166,6 +166,10 @@ def broadcast_variables(variables: Iterable[Any], root_rank: int, **others: Any)
     broadcast_(variables, root_rank, "variables", **others)
 
 
+def broadcast_object_fn(root_rank: int = 0, **keywords: Any) -> Callable[[Any], Any]:
+    return lambda obj: calls.broadcast_object(obj, root_rank, **keywords)
+
+
 def alltoall(tensor: Any, splits: Any = None, name: str | None = None, **others: Any) -> Any:
     """Send each rank its rows: equal shares, or ``splits``. With those, also return the others'."""
     check_others(others)

@@ -27,6 +27,7 @@ class Bucket:
         self._missing = len(named)
         self._handle: Handle | Handles | None = None
         self._packed: list[tuple[Tensor, Any]] = []
+        self._versions: list[int] = []
         note = weakref.WeakMethod(self._note_gradient)
 
         def hook(parameter: Tensor) -> None:
@@ -49,8 +50,9 @@ class Bucket:
         if self._passes[parameter] >= self._rule.passes:
             raise OptionError(
                 f"{self._named[parameter]} has had more than {self._rule.passes} gradients since "
-                "its optimizer's last step(), synchronize() or zero_grad(). To accumulate them, "
-                "raise backward_passes_per_step."
+                f"the last step(), synchronize() or zero_grad() of {self._name.partition(':')[0]}. "
+                "To accumulate them, raise backward_passes_per_step. If that optimizer is no "
+                "longer used, delete it and its scheduler."
             )
         self._passes[parameter] += 1
         self._missing -= self._passes[parameter] == self._rule.passes
@@ -61,12 +63,24 @@ class Bucket:
         if self._handle is None:
             with torch.no_grad():
                 self._handle = self._send()
+            self._versions = self._versions_now()
 
-    def finish(self) -> None:
+    def _versions_now(self) -> list[int]:
+        return [-1 if each.grad is None else each.grad._version for each in self._named]
+
+    def finish(self, is_wanted: bool) -> None:
         assert self._handle is not None
+        is_touched = self._versions_now() != self._versions
         try:
             with torch.no_grad():
-                self._receive(self._handle.wait())
+                result = self._handle.wait()
+                if is_wanted and is_touched:
+                    raise OptionError(
+                        f"The gradients of {self._name} were changed while they were being sent. "
+                        "Call optimizer.synchronize() before you clip or scale them."
+                    )
+                if is_wanted:
+                    self._receive(result)
         finally:
             self.forget()
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from .._errors import OptionError
 from .._horovod.basics import Compression, Op, check_others, size
-from .._horovod.calls import Kind
+from .._horovod.calls import AFTER_JOIN, Kind
 from .._horovod.gradients import GradientRule
 from .._layer import check_is_common
 from ._buckets import Bucket, make_buckets
@@ -36,8 +37,13 @@ class _Exchange:
         self._buckets: list[Bucket] = []
         self._known: set[int] = set()
         self._is_combined = False
+        AFTER_JOIN.add(self)
 
-    def combine(self, optimizer: torch.optim.Optimizer) -> None:
+    def start_anew(self) -> None:
+        """A rank that had joined may have missed the making of the buckets."""
+        self._buckets, self._known = [], set()
+
+    def combine(self, optimizer: torch.optim.Optimizer, is_wanted: bool = True) -> None:
         self._is_combined = True
         if size() == 1:
             return
@@ -53,18 +59,21 @@ class _Exchange:
         if anchors:
             self._share_overflow(anchors)
         for bucket in self._buckets:
-            bucket.finish()
+            bucket.finish(is_wanted)
 
     def combine_unless_done(self, optimizer: torch.optim.Optimizer) -> None:
         has_news = any(bucket.has_gradients for bucket in self._buckets)
         if not self.is_skipped and (has_news or not self._is_combined):
             self.combine(optimizer)
+
+    def prepare_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.combine_unless_done(optimizer)
         self._is_combined = False
 
     def discard(self, optimizer: torch.optim.Optimizer) -> None:
         """What some ranks have begun to send, all must finish."""
         if any(bucket.is_due for bucket in self._buckets):
-            self.combine(optimizer)
+            self.combine(optimizer, is_wanted=False)
         for bucket in self._buckets:
             bucket.forget()
         self._is_combined = False
@@ -115,12 +124,12 @@ class _Distributed(torch.optim.Optimizer):  # type: ignore[misc]
     def step(self, closure: Callable[[], Any] | None = None, **keywords: Any) -> Any:
         self._opt_called = True  # Schedulers look for it.
         if closure is None:
-            self._exchange.combine_unless_done(self)
+            self._exchange.prepare_step(self)
             return super().step(**keywords)
 
         def combined() -> Any:
             loss = closure()
-            self._exchange.combine_unless_done(self)
+            self._exchange.prepare_step(self)
             if not isinstance(self, torch.optim.LBFGS):
                 return loss
             # Its search must take the same turns on every rank.
@@ -130,6 +139,17 @@ class _Distributed(torch.optim.Optimizer):  # type: ignore[misc]
 
     # The base class's step runs the hooks, and a scheduler has nothing to add.
     step.hooked = step._wrapped_by_lr_sched = True  # type: ignore[attr-defined]
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """A ``GradScaler`` asks just before it unscales, which nothing else would notice."""
+        if sys._getframe(1).f_globals["__name__"].endswith(".grad_scaler"):
+            self._exchange.combine_unless_done(self)
+        return bool(self.__dict__.get("_step_supports_amp_scaling"))
+
+    @_step_supports_amp_scaling.setter
+    def _step_supports_amp_scaling(self, value: bool) -> None:
+        self.__dict__["_step_supports_amp_scaling"] = value
 
     def zero_grad(self, *args: Any, **keywords: Any) -> None:
         self._exchange.discard(self)

@@ -24,38 +24,6 @@ Json order_of(const LoaderOptions& options) {
 
 }  // namespace
 
-uint64_t digest_of_first_rows(Source& source) {
-  constexpr size_t kColumns = 3;
-  constexpr uint64_t kRows = 256;
-  std::vector<size_t> columns;
-  for (size_t i = 0; i < source.schema().size(); ++i) {
-    if (!is_nested(source.schema()[i].type)) columns.push_back(i);
-  }
-  std::ranges::sort(columns, {},
-                    [&](size_t i) -> const std::string& { return source.schema()[i].name; });
-  columns.resize(std::min(columns.size(), kColumns));
-  uint64_t digest = 0;
-  for (const size_t column : columns) {
-    const ColumnRequest request{column, Reading::kText};
-    uint64_t rows = 0;
-    for (size_t piece = 0; piece < source.pieces().size() && rows < kRows; ++piece) {
-      std::unique_ptr<BatchReader> reader;
-      try {
-        reader = source.read(piece, {&request, 1});
-      } catch (const DataError&) {
-        break;  // Some files lack the column, which matters only to those who load it.
-      }
-      for (std::optional<Batch> batch; rows < kRows && (batch = reader->next());) {
-        const TextColumn text = batch->text(0);
-        for (size_t i = 0; i < batch->rows() && rows < kRows; ++i, ++rows) {
-          digest = hash_bytes(text.is_missing(i) ? "" : text[i], digest + 1);
-        }
-      }
-    }
-  }
-  return digest;
-}
-
 std::string encode_state(const LoaderIdentity& identity, LoaderPosition position) {
   Json state = {{"version", kVersion},
                 {"epoch", position.epoch},

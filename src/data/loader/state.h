@@ -8,9 +8,6 @@
 
 namespace headrace {
 
-/// Of the first rows of a few columns, so that it holds for a copy of the data on another machine.
-uint64_t digest_of_first_rows(Source& source);
-
 struct LoaderIdentity {
   const LoaderOptions& options;
   uint64_t rows = 0;
