@@ -106,7 +106,7 @@ class Network:
 def test_across_namespaces_a_fault_ends_the_job_and_the_rerun_resumes(
     fault, victim, long_path, tmp_path
 ):
-    options = {"num_trees": 60, "max_depth": 4, "subsample": 0.8}
+    options = {"num_trees": 250, "learning_rate": 0.02, "max_depth": 4, "subsample": 0.8}
     line = command_line(
         "train", long_path, label="y", output=tmp_path / "m", checkpoint_interval=0.01, **options
     )

@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from tests.python.jobs import launch, processes_with
+from tests.python.jobs import launch, peak_bytes, processes_with
 from tests.python.support import (
+    MIB,
     command_line,
     error_of,
     fingerprint,
     fit,
     make_table,
+    needed_memory,
     resumed_step,
     run,
     started,
@@ -79,8 +81,23 @@ def test_each_worker_reads_only_its_share(tmp_path):
         assert max(hr.run(train_and_count, [path], num_proc=4)) < 0.45 * alone
 
 
+def test_each_worker_stays_inside_the_least_budget_that_it_accepts(tmp_path):
+    def grow(memory):
+        before = peak_bytes()
+        hr.GradientBoostedTrees(label="y", num_trees=2).train(path, memory=memory, quiet=True)
+        return peak_bytes() - before
+
+    random = np.random.default_rng(0)
+    table = {f"x{i}": random.random(300_000, np.float32) for i in range(120)}
+    path = write(table | {"y": sum(table.values())}, tmp_path / "t.parquet", row_group_size=50_000)
+    with pytest.raises(hr.WorkerError, match="ResourceError") as refusal:
+        hr.run(grow, ["1MiB"], num_proc=3)
+    least = needed_memory(str(refusal.value.__cause__)) * MIB
+    assert max(hr.run(grow, [least], num_proc=3)) < least
+
+
 def test_after_losing_a_worker_training_resumes_on_another_number(long_path, tmp_path):
-    options = SAMPLING | {"num_trees": 150, "max_depth": 4}
+    options = SAMPLING | {"num_trees": 600, "learning_rate": 0.01, "max_depth": 4}
     mark, steps = uuid.uuid4().hex, []
     for workers, victim in [(3, 1), (5, 0), (2, 1)]:
         line = command_line("train", long_path, label="y", output=tmp_path / "m", **options)
@@ -101,7 +118,7 @@ def test_after_losing_a_worker_training_resumes_on_another_number(long_path, tmp
 
 
 def test_an_interrupt_saves_and_early_stopping_ends_all_ranks_together(long_path, tmp_path):
-    options = {"num_trees": 5000, "learning_rate": 0.2, "early_stopping_rounds": 10}
+    options = {"num_trees": 5000, "learning_rate": 0.05, "early_stopping_rounds": 10}
     flags = options | {"workers": 3, "checkpoint_interval": 0.01}
     with started(
         command_line("train", long_path, label="y", output=tmp_path / "m", **flags)

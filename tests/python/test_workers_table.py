@@ -1,13 +1,12 @@
 """A sharded table does what one process would with all workers' arguments, in rank order."""
 
 import os
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import headrace as hr
+from tests.python.jobs import peak_bytes
 from tests.python.support import inspect
 from tests.python.tables import OPTIMIZERS, SMALL, contents
 
@@ -154,16 +153,13 @@ def test_a_repeated_key_travels_once():
 
 def test_a_frequent_key_keeps_its_owner_inside_its_budget():
     def work():
-        def peak():
-            return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
-
         keys, gradients = np.zeros(110_000, np.int64), np.ones((110_000, 64), np.float32)
-        before = peak()
+        before = peak_bytes()
         table = hr.EmbeddingTable(64, optimizer=hr.optimizers.SGD(1), memory="128MiB", sharded=True)
         with pytest.raises(hr.Error, match=r"send that many rows"):
             table.apply_gradients(keys, gradients)
         table.apply_gradients(keys[:50_000], gradients[:50_000])
-        return peak() - before, round(table.lookup([0])[0, 0])
+        return peak_bytes() - before, round(table.lookup([0])[0, 0])
 
     results = hr.run(work, num_proc=4)
     assert max(grown for grown, _ in results) < 128 << 20
