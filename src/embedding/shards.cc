@@ -171,10 +171,11 @@ OwnedRows Shards::route(Backend& own, std::span<const LookupGradients> lookups,
   const int ranks = comm_->size();
   // A frequent key sends all of its rows to one owner, so each asks what it has to expect.
   std::vector<int64_t> bytes(ranks);
+  std::vector<int> all_owners;
   for (const LookupGradients& lookup : lookups) {
     for (size_t i = 0; i < lookup.keys.size(); ++i) {
       const size_t key_bytes = lookup.keys.is_text() ? 18 + lookup.keys.text(i).size() : 8;
-      bytes[shard_of(code_of(lookup.keys, i), ranks)] +=
+      bytes[all_owners.emplace_back(shard_of(code_of(lookup.keys, i), ranks))] +=
           static_cast<int64_t>(key_bytes + 4 * width);
     }
   }
@@ -186,12 +187,11 @@ OwnedRows Shards::route(Backend& own, std::span<const LookupGradients> lookups,
   std::vector<std::string> messages(ranks);
   for (int owner = 0; owner < ranks; ++owner)
     messages[owner].reserve(bytes[owner] + 48 * lookups.size());
-  for (const LookupGradients& lookup : lookups) {
-    std::vector<int> owners(lookup.keys.size());
+  for (size_t first = 0; const LookupGradients& lookup : lookups) {
+    const auto owners = std::span(all_owners).subspan(first, lookup.keys.size());
+    first += owners.size();
     std::vector<KeyColumn> keys(ranks);
-    for (size_t i = 0; i < owners.size(); ++i) {
-      keys[owners[i] = shard_of(code_of(lookup.keys, i), ranks)].add(lookup.keys, i);
-    }
+    for (size_t i = 0; i < owners.size(); ++i) keys[owners[i]].add(lookup.keys, i);
     std::vector<float*> next(ranks);
     for (int owner = 0; owner < ranks; ++owner) {
       put_keys(messages[owner], keys[owner]);

@@ -198,6 +198,24 @@ def gradients_that_are_under_way_are_not_changed_unnoticed():
         optimizer.step()
 
 
+def the_caller_may_say_when_gradients_are_combined():
+    weight = nn.Parameter(torch.zeros(1))
+    optimizer = hvd.DistributedOptimizer(torch.optim.SGD([weight], 1), op=hvd.Sum)
+    for passes in (1, 2):
+        optimizer.set_backward_passes_per_step(passes)
+        optimizer.zero_grad()
+        for _ in range(passes):
+            weight.sum().backward()
+        optimizer.synchronize()
+        with optimizer.skip_synchronize():
+            optimizer.step()
+    assert weight.item() == -9
+    weight.grad = torch.ones(1)
+    with optimizer.skip_synchronize():
+        optimizer.step()
+    assert weight.item() == -10
+
+
 def ddp_averages_a_sharded_layer_too():
     meeting = f"file://{Path('meeting').absolute()}"
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -280,6 +298,7 @@ buckets_are_sent_during_the_backward_pass()
 ranks_may_use_other_parameters_or_none()
 a_rank_may_join_before_its_first_step()
 gradients_that_are_under_way_are_not_changed_unnoticed()
+the_caller_may_say_when_gradients_are_combined()
 ddp_averages_a_sharded_layer_too()
 only_the_root_needs_a_state()
 sharded_layers_match_one()
