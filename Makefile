@@ -15,15 +15,16 @@ CONFIGURE = $(BIN)/cmake -S . -G Ninja -DPython_EXECUTABLE=$(BIN)/python $(CMAKE
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
 
 sources = $(sort $(shell find $(wildcard $(1)) -type f \( $(2) \)))
-CODE := .ci benchmarks cmake examples include python scripts src tests
+CODE := .ci benchmarks cmake deploy examples include python scripts src tests
 CPP_FILES = $(call sources,$(CODE),-name '*.h' -o -name '*.cc')
 SHELL_FILES = $(call sources,$(CODE),-name '*.sh' -o -path .ci/run)
-TYPED := $(wildcard python/headrace benchmarks cmake examples scripts)
+TYPED := $(wildcard python/headrace benchmarks cmake deploy examples scripts)
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: build configure configure-tests demo test test-cpp test-python test-all test-asan \
-  test-tsan test-slow lint lint-cpp lint-python lint-shell format bench wheel help servers
+  test-tsan test-slow test-spark test-spark35 \
+  lint lint-cpp lint-python lint-shell format bench wheel help servers
 
 build: configure ## Build the library, the command and the Python module (or only TARGET)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) $(if $(TARGET),--target $(TARGET))
@@ -39,7 +40,7 @@ demo: configure $(VENV)/.group-demo ## Train on real flights, kill the run and r
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_command
 	$(BIN)/python examples/demo.py
 
-test: test-cpp test-python ## Run the tests
+test: test-cpp test-python test-spark ## Run the tests
 
 test-cpp: configure-tests ## Run the C++ tests (GTEST_FILTER picks some)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
@@ -48,10 +49,20 @@ test-cpp: configure-tests ## Run the C++ tests (GTEST_FILTER picks some)
 test-python: build $(VENV)/.group-test servers ## Run the Python tests (PYTEST_ARGS picks some)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
-test-all: test test-slow test-asan test-tsan ## Add sanitizers, slow tests and other versions
+test-spark: build $(VENV)/.group-test servers ## Run the tests on Spark
+	$(BIN)/python -m pytest tests/spark $(PYTEST_ARGS)
+
+test-spark35: build/spark35/pyspark ## Run them on Spark 3.5, which Dataproc ships
+	PYTHONPATH=$(CURDIR)/build/spark35 $(MAKE) test-spark
+
+build/spark35/pyspark: | $(VENV)/.created
+	$(INSTALL) --target build/spark35 'pyspark==3.5.*'
+
+test-all: test test-slow test-spark35 test-asan test-tsan ## Add sanitizers, slow tests and other versions
 
 test-slow: build $(VENV)/.group-test servers
 	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
+	$(BIN)/python -m pytest tests/spark -m slow $(PYTEST_ARGS)
 
 test-asan: SANITIZE = address,undefined
 test-tsan: SANITIZE = thread
@@ -89,7 +100,7 @@ wheel: $(VENV)/.created ## Build a wheel in dist/
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
 
 servers:
 	@scripts/install_servers.sh $(SERVERS)

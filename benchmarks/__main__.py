@@ -22,6 +22,7 @@ from benchmarks.suites import (
     loader,
     memory,
     predict,
+    spark,
     speed,
     workers,
 )
@@ -35,8 +36,9 @@ SUITES = {
     "loader": loader.run,
     "embedding": embedding.run,
     "workers": workers.run,
+    "spark": spark.run,
 }
-HEADRACE_ONLY = ("memory", "checkpoint", "loader", "embedding", "workers")
+HEADRACE_ONLY = ("memory", "checkpoint", "loader", "embedding", "workers", "spark")
 
 
 def parse_arguments() -> argparse.Namespace:

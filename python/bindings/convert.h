@@ -17,6 +17,9 @@ namespace nb = nanobind;
 std::string to_bytes(nb::handle text);
 nb::str to_str(std::string_view bytes);
 
+inline nb::bytes to_python(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
 std::vector<std::string> to_bytes_list(nb::handle texts);
 nb::list to_str_list(const std::vector<std::string>& items);
 

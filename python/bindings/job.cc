@@ -1,12 +1,8 @@
 #include "comm/job.h"
 
-#include <csignal>
-
 #include "arrays.h"
 #include "bindings.h"
 #include "call.h"
-#include "comm/launcher.h"
-#include "comm/rendezvous.h"
 #include "comm/tensor_queue.h"
 #include "comm/transport.h"
 #include "core/options.h"
@@ -21,16 +17,6 @@ Enum named(nb::handle name, Enum last) {
     if (name_of(static_cast<Enum>(i)) == text) return static_cast<Enum>(i);
   }
   throw DataError("Collective calls take numbers and booleans, and not " + text + ".");
-}
-
-nb::bytes to_python(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-// For what may wait long, and should hear Ctrl-C.
-void run_stoppably(const std::function<void(const Resources&)>& work,
-                   OnTerminate on_terminate = OnTerminate::kEndAtOnce) {
-  Resources resources;
-  supervise(resources, on_terminate, [&] { work(resources); });
 }
 
 // Python keeps the arrays until it is done.
@@ -106,7 +92,8 @@ nb::object wrap(std::shared_ptr<Job> job) {
 
 nb::object join() {
   std::shared_ptr<Job> job;
-  run_stoppably([&](const Resources& resources) { job = Job::join(resources.stop); });
+  Resources resources;
+  supervise(resources, OnTerminate::kEndAtOnce, [&] { job = Job::join(resources.stop); });
   return wrap(job);
 }
 
@@ -119,41 +106,6 @@ nb::object current() {
 void leave(nb::handle failure) {
   const std::string reason = to_bytes(failure);
   without_gil([&] { Job::leave_current(reason); });
-}
-
-// (the failure or "", the rank to blame, each rank's result)
-nb::tuple launch_workers(const nb::dict& keywords, const nb::list& command,
-                         const nb::dict& variables, const nb::bytes& task, bool shows_only_first) {
-  Json given = options_to_json(job_options_from_environment());
-  given.update(to_json(keywords));
-  Launch job{.options = options_from_json<LaunchOptions>(given),
-             .command = to_bytes_list(command),
-             .task = view_of(task),
-             .shows_only_first = shows_only_first};
-  for (const auto [name, value] : variables)
-    job.variables.emplace_back(to_bytes(name), to_bytes(value));
-  LaunchOutcome outcome;
-  const auto work = [&](const Resources& resources) {
-    job.stop_signal = [&] { return *resources.stop ? SIGINT : 0; };
-    if (resources.on_message)
-      job.sink = [&](int, std::string_view line) { resources.on_message(line); };
-    outcome = launch(job);
-  };
-  run_stoppably(work, OnTerminate::kStopFirst);
-  nb::list results;
-  for (std::string& result : outcome.results) results.append(to_python(std::exchange(result, {})));
-  return nb::make_tuple(to_str(outcome.failure), outcome.culprit, results);
-}
-
-nb::bytes fetch() {
-  std::string task;
-  without_gil([&] { task = fetch_task(); });
-  return to_python(task);
-}
-
-void hand_in_result(const nb::bytes& result) {
-  const std::string_view bytes = view_of(result);
-  without_gil([&] { hand_in(bytes); });
 }
 
 }  // namespace
@@ -185,9 +137,6 @@ void bind_job(nb::module_& module) {
   module.def("leave_job", leave);
   module.def("job_size", [] { return job_from_environment().workers; });
   module.def("has_mpi_plugin", has_mpi_plugin);
-  module.def("launch", launch_workers);
-  module.def("fetch_task", fetch);
-  module.def("hand_in", hand_in_result);
 }
 
 }  // namespace headrace::python

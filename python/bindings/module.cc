@@ -15,7 +15,9 @@ NB_MODULE(_native, module) {
   bind_dataset(module);
   bind_columns(module);
   bind_embedding(module);
+  bind_files(module);
   bind_job(module);
+  bind_launch(module);
   bind_loader(module);
   bind_model(module);
 }

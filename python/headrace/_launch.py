@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native, _worker
-from ._errors import Error, OptionError, WorkerError
+from ._errors import OptionError
 from ._keywords import LAUNCH, convert, drop_without_effect
 from ._options import LaunchOptions
 
@@ -64,12 +63,8 @@ def run(
 def run_as_one(fn: Callable[..., T], args: tuple[Any, ...], workers: object) -> T:
     """Like a plain call: only rank 0 is heard, and Headrace's errors keep their types."""
     task = _worker.pack(fn, args, {}, is_own=True)
-    try:
+    with _worker.own_errors_unwrapped():
         results: list[T] = _launch(task, {"num_proc": workers}, {}, None, as_one=True)
-    except WorkerError as error:
-        if isinstance(error.__cause__, Error):
-            raise error.__cause__ from None
-        raise
     return results[0]
 
 
@@ -110,15 +105,4 @@ def _launch(
         if stream is not None:
             stream.flush()
     command = [os.fspath(executable or sys.executable), "-c", _worker.PROGRAM]
-    failure, culprit, results = _native.launch(options, command, variables, task, as_one)
-    if not failure and b"" in results:
-        raise WorkerError(f"Rank {results.index(b'')} exited before its function had returned.")
-    if not failure:
-        return [pickle.loads(results.pop(0)) for _ in range(len(results))]
-    outcomes = [_worker.Raised.from_result(result) for result in results]
-    # The others' errors only follow from the first.
-    causes = [(rank, each) for rank, each in enumerate(outcomes) if each and not each.is_echo]
-    if not causes:
-        raise WorkerError(failure)
-    rank, first = min(causes, key=lambda each: each[0] != culprit)
-    raise WorkerError(f"Rank {rank} has failed:\n\n{first.traceback}") from first.error()
+    return _worker.Outcome(*_native.launch(options, command, variables, task, as_one)).values()

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import pathlib
-import tempfile
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
+from . import _native, _packing
 from ._dataset import Data, Dataset
 from ._errors import OptionError
 from ._keywords import EVALUATE, RESOURCES, Path, convert, to_names, to_path
@@ -58,16 +56,14 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the files of ``save``, so later releases read it too."""
-        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-            self.save(folder)
-            files = {path.name: path.read_bytes() for path in pathlib.Path(folder).iterdir()}
-        return Model._from_files, (files,)
+        return Model._from_files, (self._to_files(),)
+
+    def _to_files(self) -> dict[str, bytes]:
+        return _packing.files_of(self.save)
 
     @classmethod
     def _from_files(cls, files: dict[str, bytes]) -> Model:
-        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-            for name, content in files.items():
-                pathlib.Path(folder, name).write_bytes(content)
+        with _packing.unpacked(files) as folder:
             return cls.load(folder)
 
     def save(self, path: Path) -> None:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import multiprocessing.spawn
 import os
 import pickle
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
 from . import _native
-from ._errors import OptionError, WorkerError
+from ._errors import Error, OptionError, WorkerError
 from ._job import summarize
 
 PROGRAM = "from headrace._worker import main; main()"
+# A variable that a worker has if a task of Spark has started it, with that task's resources.
+SPARK_TASK = "HEADRACE_SPARK_TASK"
 
 _RAISED = b"raised"
 
@@ -43,7 +46,47 @@ class Raised:
             return None
 
 
+@dataclass
+class Outcome:
+    """How a job has ended: why it failed, if it did, and what each rank handed in."""
+
+    failure: str
+    culprit: int
+    results: list[bytes]
+
+    def first_error(self) -> tuple[int, Raised] | None:
+        """Return a rank and what it raised. The others' errors only follow from that."""
+        raised = enumerate(map(Raised.from_result, self.results))
+        causes = [(rank, each) for rank, each in raised if each and not each.is_echo]
+        return min(causes, key=lambda each: each[0] != self.culprit, default=None)
+
+    def values(self) -> list[Any]:
+        if not self.failure and b"" in self.results:
+            rank = self.results.index(b"")
+            raise WorkerError(f"Rank {rank} exited before its function had returned.")
+        if not self.failure:
+            return [pickle.loads(self.results.pop(0)) for _ in range(len(self.results))]
+        if (first := self.first_error()) is None:
+            raise WorkerError(self.failure)
+        rank, raised = first
+        raise WorkerError(f"Rank {rank} has failed:\n\n{raised.traceback}") from raised.error()
+
+
+@contextlib.contextmanager
+def own_errors_unwrapped() -> Iterator[None]:
+    """Within it, a worker's ``DataError`` and the like keep their types."""
+    try:
+        yield
+    except WorkerError as error:
+        if isinstance(error.__cause__, Error):
+            raise error.__cause__ from None
+        raise
+
+
 def _dumps() -> Callable[[object], bytes]:
+    # On Spark, the driver may have only the copy that has brought the function here.
+    if "pyspark.cloudpickle" in sys.modules and SPARK_TASK in os.environ:
+        return cast("Callable[[object], bytes]", sys.modules["pyspark.cloudpickle"].dumps)
     try:
         import cloudpickle
     except ImportError:
@@ -51,18 +94,27 @@ def _dumps() -> Callable[[object], bytes]:
     return cast("Callable[[object], bytes]", cloudpickle.dumps)
 
 
-def pack(fn: object, args: tuple[Any, ...], kwargs: dict[str, Any], is_own: bool = False) -> bytes:
-    """Return the task. A function that ``is_own`` needs nothing from the user's script."""
+def _pack_call(dumps: Callable[[object], bytes], fn: object, *arguments: object) -> bytes:
     if not callable(fn):
         raise OptionError(f"fn is {fn!r}, but must be a function.")
-    dumps = pickle.dumps if is_own else _dumps()
     try:
-        call = dumps((fn, args, kwargs))
+        return dumps((fn, *arguments))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         advice = " Install cloudpickle, which takes more." if dumps is pickle.dumps else ""
         raise OptionError(
             f"The function or its arguments cannot be sent to the workers: {error}.{advice}"
         ) from error
+
+
+def pack_with(dumps: Callable[[object], bytes], fn: object, *arguments: object) -> bytes:
+    """Return the task for workers that have module paths of their own."""
+    return pickle.dumps(({}, False)) + _pack_call(dumps, fn, *arguments)
+
+
+def pack(fn: object, args: tuple[Any, ...], kwargs: dict[str, Any], is_own: bool = False) -> bytes:
+    """Return the task. A function that ``is_own`` needs nothing from the user's script."""
+    dumps = pickle.dumps if is_own else _dumps()
+    call = _pack_call(dumps, fn, args, kwargs)
     setting: dict[str, Any] = {"sys_path": sys.path, "sys_argv": sys.argv}
     main = sys.modules["__main__"]
     if dumps is pickle.dumps and not is_own and b"__main__" in call:

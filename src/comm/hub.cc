@@ -40,6 +40,7 @@ Hub::Hub(Descriptor listener, std::string secret, int workers, JobOptions option
       options_(std::move(options)),
       task_(task),
       exits_(workers),
+      seated_hosts_(workers),
       results_(workers),
       thread_([this] { serve(); }) {}
 
@@ -117,6 +118,12 @@ void Hub::watch_guests(double seconds) {
   guests_.remove_if([&](const Guest& guest) {
     const bool has_ended = guest.link.has_ended();
     if (!guest.link.is_trusted()) return has_ended || guest.silence > kSecondsForStrangers;
+    if (guest.seat && exits_[*guest.seat].empty() &&
+        (has_ended || guest.silence > options_.timeout)) {
+      exits_[*guest.seat] = "was lost";
+      declare({*guest.seat, fmt::format("The task of rank {} (on {}) is lost.", *guest.seat,
+                                        seated_hosts_[*guest.seat])});
+    }
     if (guest.role != Guest::Role::kMember) return has_ended;
     if (guest.silence < (has_ended ? kSecondsForLauncher : options_.timeout)) return false;
     const std::string who = fmt::format("Rank {} ({})", guest.rank, guest.whereabouts);
@@ -142,6 +149,8 @@ void Hub::hear(Guest& guest, Message message) {
   } else if (message.kind == Kind::kResult && message.rank >= 0 && message.rank < workers_) {
     results_[message.rank] += message.text(0);
     guest.link.send({.kind = Kind::kResult});
+  } else if (message.kind == Kind::kAttend && message.rank >= 0 && message.rank < workers_) {
+    attend(guest, message);
   } else if (message.kind == Kind::kShare && is_member) {
     guest.shared = std::move(message.texts);
     guest.shared->resize(workers_);
@@ -189,6 +198,33 @@ void Hub::register_worker(Guest& guest, const Message& message) {
   guest.role = Guest::Role::kWaiting;
   guest.rank = message.rank;
   guest.whereabouts = message.text(1);
+}
+
+void Hub::attend(Guest& guest, const Message& message) {
+  const int rank = message.rank;
+  if (seated_hosts_[rank].empty()) {
+    guest.seat = rank;
+    seated_hosts_[rank] = message.text(0).empty() ? "?" : message.text(0);
+  }
+  if (guest.seat && message.number(0) != 0) exits_[rank] = message.text(1);
+  if (guest.seat && message.number(1) != 0)
+    declare({rank, fmt::format("Rank {} {}.", rank, message.text(1))});
+  // After a failure, nobody waits for the ranks that have no deputy yet.
+  bool have_all_ended = true;
+  for (int each = 0; each < workers_; ++each)
+    have_all_ended &= !exits_[each].empty() || (failure_ && seated_hosts_[each].empty());
+  Message answer =
+      failure_ ? failure_message(failure_->rank, failure_->reason) : failure_message(-1, "");
+  answer.kind = Kind::kAttend;
+  answer.numbers = {!guest.seat, have_all_ended};
+  if (message.number(2) != 0 && std::ranges::count(seated_hosts_, "") == 0)
+    answer.texts.insert(answer.texts.end(), seated_hosts_.begin(), seated_hosts_.end());
+  guest.link.send(answer);
+}
+
+bool Hub::has_deputies() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(guests_, [](const Guest& guest) { return guest.seat.has_value(); });
 }
 
 std::vector<Hub::Guest*> Hub::by_rank(Guest::Role role) {

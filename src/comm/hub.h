@@ -1,5 +1,5 @@
 // Where the workers of a job meet, and what watches them afterwards. It carries none of their data.
-// It runs in the launcher if that is ours, and otherwise in rank 0.
+// It runs in the launcher if that is ours, beside rank 0's deputy, or otherwise in rank 0.
 #pragma once
 
 #include <list>
@@ -36,6 +36,8 @@ class Hub {
   std::optional<JobFailure> failure() const;
   /// Whether any worker has asked to join, and so will hear of a failure.
   bool has_had_members() const;
+  /// Whether any deputy has yet to hear that the job is over, and to leave.
+  bool has_deputies() const;
   /// What each rank has handed in.
   std::vector<std::string> take_results();
 
@@ -47,12 +49,15 @@ class Hub {
     std::string whereabouts;
     double silence = 0;
     std::optional<std::vector<std::string>> shared;
+    /// Of a deputy: the rank that it launches.
+    std::optional<int> seat;
   };
 
   void serve();
   void admit();
   void hear(Guest& guest, Message message);
   void register_worker(Guest& guest, const Message& message);
+  void attend(Guest& guest, const Message& message);
   void pass_on_shares();
   void watch_guests(double seconds);
   void begin_if_complete();
@@ -71,6 +76,7 @@ class Hub {
   std::list<Guest> guests_;
   std::vector<WorkerStatus> statuses_;
   std::vector<std::string> exits_;
+  std::vector<std::string> seated_hosts_;
   std::vector<std::string> results_;
   std::optional<JobFailure> failure_;
   double waited_to_begin_ = 0;

@@ -25,33 +25,6 @@ constexpr double kSecondsToEnd = 20;
 constexpr int kTickMilliseconds = 10;
 constexpr size_t kLastWordsBytes = 2000;
 
-Variables place_variables(const std::vector<WorkerSlot>& slots, int rank) {
-  const WorkerSlot& slot = slots[rank];
-  const auto is_alike = [&](const WorkerSlot& other) {
-    return other.local_rank == slot.local_rank;
-  };
-  const auto text = [](auto number) { return std::to_string(number); };
-  Variables variables = {
-      {"HEADRACE_RANK", text(rank)},
-      {"HEADRACE_WORKERS", text(slots.size())},
-      {"HEADRACE_LOCAL_WORKERS", text(slot.local_size)},
-      {"HEADRACE_HOST", slot.host},
-      // Scripts read these.
-      {"HOROVOD_RANK", text(rank)},
-      {"HOROVOD_SIZE", text(slots.size())},
-      {"HOROVOD_LOCAL_RANK", text(slot.local_rank)},
-      {"HOROVOD_LOCAL_SIZE", text(slot.local_size)},
-      {"HOROVOD_CROSS_RANK", text(std::count_if(slots.begin(), slots.begin() + rank, is_alike))},
-      {"HOROVOD_CROSS_SIZE", text(std::ranges::count_if(slots, is_alike))},
-      {"HOROVOD_HOSTNAME", slot.host},
-  };
-  // Or each worker's framework would take every core.
-  if (slot.is_local && slot.local_size > 1 && variable("OMP_NUM_THREADS").empty()) {
-    variables.emplace_back("OMP_NUM_THREADS", text(std::max(usable_cores() / slot.local_size, 1)));
-  }
-  return variables;
-}
-
 std::vector<std::string> mpirun_words(const Launch& job, const std::vector<WorkerSlot>& slots,
                                       const Variables& variables) {
   std::vector<std::string> hosts;
@@ -129,18 +102,7 @@ class Attempt {
   Variables job_variables(std::string_view any_address) const {
     Ticket ticket = ticket_;
     if (address_.empty()) ticket.hub.host = any_address;
-    // Those of a launcher further out would count for more than ours.
-    Variables variables = {{"RANK", ""},
-                           {"WORLD_SIZE", ""},
-                           {"HEADRACE_RANK", ""},
-                           {"HOROVOD_RANK", ""},
-                           {"HEADRACE_HOST", ""}};
-    std::ranges::copy(to_variables(job_.options), std::back_inserter(variables));
-    variables.insert(variables.end(), {{"HEADRACE_LAUNCHER", ticket.text()},
-                                       {"HEADRACE_RESTARTS", std::to_string(restarts_)},
-                                       {"PYTHONUNBUFFERED", "1"}});
-    variables.insert(variables.end(), job_.variables.begin(), job_.variables.end());
-    return variables;
+    return worker_variables(job_, ticket, restarts_);
   }
 
   void start_rank(int rank) {
@@ -230,6 +192,48 @@ class Attempt {
 };
 
 }  // namespace
+
+Variables place_variables(const std::vector<WorkerSlot>& slots, int rank) {
+  const WorkerSlot& slot = slots[rank];
+  const auto is_alike = [&](const WorkerSlot& other) {
+    return other.local_rank == slot.local_rank;
+  };
+  const auto text = [](auto number) { return std::to_string(number); };
+  Variables variables = {
+      {"HEADRACE_RANK", text(rank)},
+      {"HEADRACE_WORKERS", text(slots.size())},
+      {"HEADRACE_LOCAL_WORKERS", text(slot.local_size)},
+      {"HEADRACE_HOST", slot.host},
+      // Scripts read these.
+      {"HOROVOD_RANK", text(rank)},
+      {"HOROVOD_SIZE", text(slots.size())},
+      {"HOROVOD_LOCAL_RANK", text(slot.local_rank)},
+      {"HOROVOD_LOCAL_SIZE", text(slot.local_size)},
+      {"HOROVOD_CROSS_RANK", text(std::count_if(slots.begin(), slots.begin() + rank, is_alike))},
+      {"HOROVOD_CROSS_SIZE", text(std::ranges::count_if(slots, is_alike))},
+      {"HOROVOD_HOSTNAME", slot.host},
+  };
+  // Or each worker's framework would take every core.
+  if (slot.is_local && slot.local_size > 1 && variable("OMP_NUM_THREADS").empty()) {
+    variables.emplace_back("OMP_NUM_THREADS", text(std::max(usable_cores() / slot.local_size, 1)));
+  }
+  return variables;
+}
+
+Variables worker_variables(const Launch& job, const Ticket& ticket, int restarts) {
+  // Those of a launcher further out would count for more than ours.
+  Variables variables = {{"RANK", ""},
+                         {"WORLD_SIZE", ""},
+                         {"HEADRACE_RANK", ""},
+                         {"HOROVOD_RANK", ""},
+                         {"HEADRACE_HOST", ""}};
+  std::ranges::copy(to_variables(job.options), std::back_inserter(variables));
+  variables.insert(variables.end(), {{"HEADRACE_LAUNCHER", ticket.text()},
+                                     {"HEADRACE_RESTARTS", std::to_string(restarts)},
+                                     {"PYTHONUNBUFFERED", "1"}});
+  variables.insert(variables.end(), job.variables.begin(), job.variables.end());
+  return variables;
+}
 
 LaunchOutcome launch(const Launch& job) {
   check_options(job.options);

@@ -38,6 +38,12 @@ struct LaunchOutcome {
   bool is_wrong_call() const { return culprit >= 0 && statuses[culprit] == 2; }
 };
 
+struct Ticket;
+
+/// What tells a worker its place in the job, and what all workers are told alike.
+Variables place_variables(const std::vector<WorkerSlot>& slots, int rank);
+Variables worker_variables(const Launch& job, const Ticket& ticket, int restarts);
+
 /// Throws an OptionError or an IoError if the workers cannot be started.
 LaunchOutcome launch(const Launch& job);
 

@@ -22,6 +22,10 @@ struct Message {
     kLeave,    ///< Passed on to all. numbers: the calls that `rank` has made on each channel.
     kTask,    ///< Asks for, and gives, a piece of what the launcher wants run. numbers: its offset.
     kResult,  ///< Gives, and confirms, the next piece of what came of it.
+    /// From a deputy. numbers: whether its worker has ended, has failed, and has yet to start.
+    /// texts: its host, and how the worker ended. The answer's numbers: whether another deputy has
+    /// the rank, and whether all have ended. texts: any failure, and each rank's host once known.
+    kAttend,
   };
 
   Kind kind = Kind::kBeat;

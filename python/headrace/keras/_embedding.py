@@ -39,6 +39,7 @@ class _Steps(keras.constraints.Constraint):  # type: ignore[misc]
     def __init__(self, table: EmbeddingTable) -> None:
         self.table = table
         self.divisor: int | None = None
+        self.share: Callable[[], float] = lambda: 1
         self._waiting: list[tuple[int, Lookup, Any]] = []
 
     def receive(self, number: int, lookup: Lookup, gradient: Any) -> Any:
@@ -52,16 +53,16 @@ class _Steps(keras.constraints.Constraint):  # type: ignore[misc]
     def _step(self, anchor: Any) -> Any:
         # A graph delivers them in any order, and sums depend on it.
         waiting, self._waiting = sorted(self._waiting, key=lambda each: each[0]), []
-        take_step(self.table, [each[1:] for each in waiting], divisor=self.divisor)
+        take_step(self.table, [each[1:] for each in waiting], self.share(), self.divisor)
         return np.full(1, bool(waiting or anchor[0]), np.float32)
 
 
-def share_tables(variables: Iterable[Any], divisor: int) -> None:
+def share_tables(variables: Iterable[Any], divisor: int, share: Callable[[], float]) -> None:
     """Prepare the tables among these for steps that several workers take together."""
     for variable in variables:
         if isinstance(steps := getattr(variable, "constraint", None), _Steps):
             check_is_common(steps.table, learns=True)
-            steps.divisor = divisor
+            steps.divisor, steps.share = divisor, share
 
 
 @keras.saving.register_keras_serializable("headrace", "Table")

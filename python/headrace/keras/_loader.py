@@ -184,7 +184,7 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
 
     def _for_keras(self, batch: Any) -> Any:
         if not keeps_64_bits():
-            _refuse_to_truncate(batch, "A batch")
+            refuse_to_truncate(batch, "A batch")
         if not isinstance(batch, tuple) or len(batch) != 2:
             return batch
         if batch[1] is None:
@@ -233,14 +233,14 @@ class KerasSequenceValidater(keras.callbacks.Callback):  # type: ignore[misc]
             logs.update({f"val_{name}": value for name, value in metrics.items()})
 
 
-def _refuse_to_truncate(value: Any, name: str) -> None:
+def refuse_to_truncate(value: Any, name: str) -> None:
     """Keras and JAX would drop the upper half of such integers without a word."""
     if isinstance(value, Mapping):
         for key, each in value.items():
-            _refuse_to_truncate(each, f"Column {key!r}")
+            refuse_to_truncate(each, f"Column {key!r}")
     elif isinstance(value, tuple | list):
         for each in value:
-            _refuse_to_truncate(each, name)
+            refuse_to_truncate(each, name)
     elif isinstance(value, np.ndarray) and value.dtype in (np.int64, np.uint64) and value.size:
         limits = np.iinfo(np.int32 if value.dtype == np.int64 else np.uint32)
         if value.min() < limits.min or value.max() > limits.max:

@@ -26,6 +26,8 @@ class _Exchange:
         self._optimizer, self._rule = optimizer, rule
         self._accumulator = Accumulator(rule, factor) if rule.passes > 1 else None
         self._is_inside = False
+        # This rank's rows over the mean of all ranks', for those who know it.
+        self.share = 1.0
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> Any:
         own = self._optimizer
@@ -53,7 +55,9 @@ class _Exchange:
             return gradients
         if size() > 1:
             known = getattr(self._optimizer, "_trainable_variables", ())
-            share_tables(known if variables is None else variables, self._rule.divisor)
+            share_tables(
+                known if variables is None else variables, self._rule.divisor, lambda: self.share
+            )
         calls_made = keras.ops.convert_to_tensor(counter)
         if keras.backend.backend() == "tensorflow":
             from ..tensorflow._tape import combine
@@ -77,6 +81,9 @@ class _Exchange:
         return gradients
 
     def _on_host(self, dense: Sequence[Array], slices: Sequence[Array], made: Any) -> list[Array]:
+        if (share := self.share) != 1:
+            dense = [(each * share).astype(each.dtype) for each in dense]
+            slices = [(x * share).astype(x.dtype) if i % 2 else x for i, x in enumerate(slices)]
         if self._accumulator is None:
             return self._rule.combine("gradients", dense, slices)
         return self._accumulator.add("gradients", int(made), dense)

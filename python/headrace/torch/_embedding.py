@@ -31,17 +31,19 @@ class _Trainer:
     clipped or unscaled. If the table's is not finite, nor is this, so a ``GradScaler`` sees it.
     """
 
-    def __init__(self, table: EmbeddingTable) -> None:
+    def __init__(self, table: EmbeddingTable, anchor: Any) -> None:
         self.table = table
         learns = table.learning_rate is not None
-        self.anchor = torch.nn.Parameter(torch.zeros(1), requires_grad=learns)
+        self.anchor = torch.nn.Parameter(torch.zeros(1), learns) if anchor is None else anchor
         self.arriving: list[tuple[Lookup, Any]] = []
         self.waiting: list[tuple[Lookup, Any]] = []
         self.steps_missed = 0
         self.divisor: int | None = None
         if learns:
             receive = weakref.WeakMethod(self._receive)
-            self.anchor.register_hook(lambda _: (method := receive()) and method())
+            is_thawed = self.anchor.requires_grad
+            self.anchor.requires_grad_().register_hook(lambda _: (method := receive()) and method())
+            self.anchor.requires_grad_(is_thawed)
 
     def _receive(self) -> None:
         if not self._gradient():
@@ -65,14 +67,15 @@ class _Trainer:
         self.anchor.grad = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _trainer_for, (self.table,)
+        # With the anchor, which an optimizer in the same pickle holds too.
+        return _trainer_for, (self.table, self.anchor)
 
 
 _TRAINERS: weakref.WeakValueDictionary[int, _Trainer] = weakref.WeakValueDictionary()
 
 
-def _trainer_for(table: EmbeddingTable) -> _Trainer:
-    return _TRAINERS.setdefault(id(table), _Trainer(table))
+def _trainer_for(table: EmbeddingTable, anchor: Any = None) -> _Trainer:
+    return _TRAINERS.get(id(table)) or _TRAINERS.setdefault(id(table), _Trainer(table, anchor))
 
 
 def _trainers_of(optimizer: torch.optim.Optimizer) -> list[_Trainer]:

@@ -1,0 +1,239 @@
+"""An estimator and a model for each learner of the engine, made from its option table."""
+
+from __future__ import annotations
+
+import functools
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from pyspark.ml import Model as SparkModel
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import types
+
+from .. import _native
+from .._errors import DataError, OptionError
+from .._keywords import CATALOG, LEARNERS, convert, to_names
+from .._model import Model
+from . import _files, _frames, _learning
+from ._cluster import Cluster
+from ._estimator import Fit, SparkEstimator
+from ._record import Run
+from ._stage import Declared, Stage
+from ._staging import Request, Staged
+from ._vectors import item_name
+
+_OUTPUTS = {
+    "prediction_col": Declared("Gets the value, or the likeliest class.", "prediction"),
+    "probability_col": Declared("Gets a vector, in the order of the classes.", "probability"),
+    "raw_prediction_col": Declared("Gets the logarithms of that vector.", "rawPrediction"),
+}
+_ITEM = re.compile(r"(.*)\[([^\[]*)\]", re.DOTALL)
+
+
+class LearnerModel(Stage, SparkModel):  # type: ignore[misc]
+    _DECLARED: ClassVar[Mapping[str, Declared]] = {
+        "model": Declared("The headrace.Model."),
+        "run_id": Declared("The run that has made it."),
+        **_OUTPUTS,
+    }
+
+    def getHistory(self) -> dict[str, list[float]]:
+        return self._model().history
+
+    def _model(self) -> Model:
+        if not isinstance(model := self._value("model"), Model):
+            raise OptionError(f"model is {model!r}, but must be a headrace.Model.")
+        return model
+
+    def _transform(self, frame: Any) -> Any:
+        model = self._model()
+        inputs: dict[str, None] = {}
+        widths: dict[str, int | None] = {}
+        for feature in model.features:
+            item = None if feature in frame.columns else _ITEM.fullmatch(feature)
+            inputs[item[1] if item else feature] = None
+            if item:
+                widths[item[1]] = self._facts.get("widths", {}).get(item[1])
+        for name in inputs:
+            kind = _frames.find_field(frame, name, "a feature").dataType
+            if _frames.is_wide(kind) != (name in widths):
+                was = "a vector or an array" if name in widths else "one value"
+                raise DataError(f"Column {name!r} has type {kind.simpleString()}, but was {was}.")
+        label_type = _learning.prediction_type(model)
+        kinds = [types._parse_datatype_json_value(label_type), VectorUDT(), VectorUDT()]
+        names = [self._value(name) for name in _OUTPUTS][: 3 if model.classes else 1]
+        threads = Cluster(frame.sparkSession).task_cpus
+        predictor = functools.partial(_learning.Predictor, model, widths, names, threads)
+        outputs = [(name, kind) for name, kind in zip(names, kinds, strict=False) if name]
+        return _frames.with_predictions(frame, list(inputs), outputs, predictor)
+
+    def _to_parts(self, values: dict[str, Any]) -> dict[str, bytes]:
+        return self._model()._to_files() if values else {}
+
+    def _from_parts(self, parts: dict[str, bytes]) -> dict[str, Any]:
+        return {"model": Model._from_files(parts)} if parts else {}
+
+
+class LearnerEstimator(SparkEstimator):
+    _DECLARED: ClassVar[Mapping[str, Declared]] = {
+        "validation": Declared("A column that is true, or above 0, in the rows for validation."),
+        **_OUTPUTS,
+    }
+    _LEARNER: ClassVar[str]
+    _MODEL: ClassVar[type[LearnerModel]]
+
+    def _options(self) -> dict[str, Any]:
+        given = self._set_values()
+        return {name: given[name] for name in LEARNERS[self._LEARNER] if name in given}
+
+    def _plan(self) -> Fit:
+        return _LearnerFit(self)
+
+    def _to_parts(self, values: dict[str, Any]) -> dict[str, bytes]:
+        if values:
+            name = min(values)
+            raise OptionError(
+                f"{name} is {values[name]!r}, which cannot be saved. Use plain values."
+            )
+        return {}
+
+    def _set_values(self) -> dict[str, Any]:
+        values = super()._set_values()
+        table = LEARNERS[self._LEARNER]
+        return values | convert({name: values[name] for name in table if name in values}, table)
+
+
+class _LearnerFit(Fit):
+    def __init__(self, estimator: LearnerEstimator) -> None:
+        self.kind = estimator._LEARNER
+        self._estimator = estimator
+        self._options = estimator._options()
+        _native.check_learner(self.kind, self._options)
+        if not isinstance(validation := estimator._value("validation"), str | None):
+            raise OptionError(
+                f"validation is {validation!r}, but must name a column. For a share of the rows, "
+                "set validation_ratio."
+            )
+
+    def request(self, frame: Any) -> Request:
+        """Also rewrites the options, for the columns as they will be staged."""
+        options, validation = self._options, self._estimator._value("validation")
+        roles = {name: options[name] for name in _ROLES if options.get(name)}
+        for role, name in roles.items():
+            field = _frames.usable_field(frame, name, role)
+            if _frames.is_wide(field.dataType):
+                raise DataError(f"Column {name!r} holds several values, but {role} needs one.")
+            if role == "label" and _attributes(field).get("type") == "nominal":
+                options.setdefault("task", "classification")
+        fields = self._choose_features(frame, {*roles.values(), validation})
+        wide = [field.name for field in fields if _frames.is_wide(field.dataType)]
+        names = [field.name for field in fields]
+
+        def as_staged(option: str) -> list[str]:
+            entries = to_names(option, options.get(option, ()))
+            items = [each for each in entries if _base_of(each) in wide]
+            found = _matching(frame, [each for each in entries if each not in items], option)
+            return items + [item_name(x, "*") if x in wide else x for x in found if x in names]
+
+        options["features"] = as_staged("features") or [
+            item_name(name, "*") if name in wide else name for name in names
+        ]
+        options["ignore"] = as_staged("ignore")
+        options["categorical"] = as_staged("categorical") + _nominal_items(fields)
+        return Request(list(dict.fromkeys([*names, *roles.values()])), validation, spread=wide)
+
+    def _choose_features(self, frame: Any, others: set[str]) -> list[Any]:
+        wanted = to_names("features", self._options.get("features", ()))
+        kinds = {field.name: field.dataType for field in frame.schema.fields}
+        if not wanted and isinstance(kinds.get("features"), VectorUDT):
+            wanted = ["features"]
+
+        def whole(entry: str) -> str:
+            return _base_of(entry) if entry not in kinds and _base_of(entry) in kinds else entry
+
+        left_out = to_names("ignore", self._options.get("ignore", ()))
+        ignored = _matching(frame, [each for each in left_out if whole(each) == each], "ignore")
+        wanted = list(map(whole, wanted))
+        fields = []
+        for name in _matching(frame, wanted or ["*"], "features"):
+            if name in ignored or (name in others and name not in wanted):
+                continue
+            if name in wanted or _frames.is_usable(kinds[name]):
+                fields.append(_frames.usable_field(frame, name, "a feature"))
+            else:
+                message = f"Column {name!r} is left out, since its type cannot be a feature."
+                warnings.warn(message, stacklevel=2)
+        if not fields:
+            raise DataError(f"None of the columns {frame.columns[:20]} is left to learn from.")
+        return fields
+
+    def work(self, run: Run, rows: Staged, resources: dict[str, Any]) -> Callable[[], Any]:
+        if not run.has_progress():
+            _files.remove_folder(run.checkpoint)
+        resources = resources | {"checkpoint": run.checkpoint}
+        return functools.partial(_learning.train, self.kind, self._options, rows, resources)
+
+    def finish(self, run: Run, rows: Staged, result: Any) -> Any:
+        result.save(_files.join(run.folder, "model"))
+        run.discard_checkpoint()
+        outputs = {name: self._estimator._value(name) for name in _OUTPUTS}
+        model = self._estimator._MODEL(model=result, **outputs)
+        model._facts["widths"] = rows.widths
+        return model
+
+
+# The options that name one column.
+_ROLES = ("label", "weights", "group", "validation_time", "validation_group")
+
+
+def _base_of(entry: str) -> str:
+    item = _ITEM.fullmatch(entry)
+    return item[1] if item else ""
+
+
+def _matching(frame: Any, entries: list[str], option: str) -> list[str]:
+    """As in the engine, a column's exact name is never a pattern."""
+    found: list[str] = []
+    for entry in entries:
+        pattern = re.escape(entry).replace(r"\*", ".*").replace(r"\?", ".")
+        names = [name for name in frame.columns if re.fullmatch(pattern, name, re.DOTALL)]
+        if entry in frame.columns or not names:
+            names = [_frames.find_field(frame, entry, option).name]
+        found += names
+    return list(dict.fromkeys(found))
+
+
+def _attributes(field: Any) -> dict[str, Any]:
+    return dict(field.metadata.get("ml_attr", {}))
+
+
+def _nominal_items(fields: list[Any]) -> list[str]:
+    """Return what a ``StringIndexer`` has marked as categories, also within an assembled vector."""
+    names = [field.name for field in fields if _attributes(field).get("type") == "nominal"]
+    for field in fields:
+        items = _attributes(field).get("attrs", {}).get("nominal", [])
+        names += [item_name(field.name, item["idx"]) for item in items]
+    return names
+
+
+def _make_classes(learner: dict[str, Any]) -> list[type]:
+    name, shared = learner["class_name"], {"__module__": "headrace.spark"}
+    documents = {"__doc__": f"A model of ``{name}Estimator``, for ``transform``."}
+    model = type(f"{name}Model", (LearnerModel,), shared | documents)
+    declared = {
+        option["name"]: Declared(
+            option["help"], option["default"] if option["default"] != "" else None
+        )
+        for option in learner["options"]
+    }
+    members = {"_DECLARED": declared, "_LEARNER": learner["name"], "_MODEL": model}
+    members["__doc__"] = f"{learner['help']} It takes the options of ``headrace.{name}``."
+    return [
+        type(f"{name}Estimator", (LearnerEstimator,), shared | members),
+        model,
+    ]
+
+
+CLASSES = {each.__name__: each for one in CATALOG["learners"] for each in _make_classes(one)}

@@ -1,0 +1,61 @@
+"""The executors' side of the engine's own learners. It imports nothing of Spark."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import _job
+from .._learners import _train_for_first
+from .._model import Model
+from ._record import wait_until_free
+from ._staging import Staged
+
+
+def train(name: str, options: dict[str, Any], rows: Staged, resources: dict[str, Any]) -> Any:
+    if _job.place()[0] == 0:
+        wait_until_free(resources["checkpoint"])
+    held_out = rows.validation and rows.validation.open()
+    return _train_for_first(name, options, rows.train.open(), held_out, resources)
+
+
+def prediction_type(model: Model) -> str:
+    """Spark's evaluators want a double, so numbers are that wherever it holds them."""
+    classes = model.classes
+    if classes and isinstance(classes[0], bool | str):
+        return "boolean" if isinstance(classes[0], bool) else "string"
+    return "long" if any(type(each) is int and abs(each) > 2**53 for each in classes) else "double"
+
+
+class Predictor:
+    """Gives the prediction, the probabilities and their logarithms: those that have ``names``."""
+
+    def __init__(
+        self, model: Model, widths: dict[str, int | None], names: list[str], threads: int
+    ) -> None:
+        self._model, self._widths, self._names, self._threads = model, widths, names, threads
+        # For a batch of nothing but null vectors.
+        self._items = [name for name in model.features if name.rpartition("[")[0] in widths]
+
+    def __call__(self, table: Any) -> list[Any]:
+        import pyarrow as pa
+
+        from . import _vectors
+
+        model = self._model
+        parts = []
+        for piece in _vectors.spread(table, self._widths):
+            for name in self._items if None in self._widths.values() else ():
+                if self._widths[name.rpartition("[")[0]] is None:
+                    piece = piece.append_column(name, pa.nulls(piece.num_rows, pa.float64()))
+            parts.append(model._predict(piece, {"threads": self._threads, "quiet": True}))
+        values, likeliest = map(np.concatenate, zip(*parts, strict=True))
+        if not model.classes:
+            return [pa.array(values)] if self._names[0] else []
+        kind = {"long": "int64"}.get(name := prediction_type(model), name)
+        classes = pa.array(model.classes).cast(pa.type_for_alias(kind))
+        probabilities = values.reshape(len(likeliest), -1)
+        logarithms = np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
+        outputs = [classes.take(likeliest), *map(_vectors.from_matrix, (probabilities, logarithms))]
+        return [each for name, each in zip(self._names, outputs, strict=True) if name]

@@ -1,0 +1,119 @@
+"""Between Spark's vectors in Arrow and NumPy's matrices, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from .._errors import DataError
+
+MOST_ITEMS = 10_000
+
+_DENSE = 1
+_PIECE_ITEMS = 1 << 22
+
+
+def item_name(column: str, index: object) -> str:
+    return f"{column}[{index}]"
+
+
+def spread(table: Any, widths: dict[str, int | None]) -> Iterator[Any]:
+    """Yield the table in pieces, with a column for each item of those that ``widths`` names.
+
+    It fills in the widths that are None, once a row shows them. Until then those have no items.
+    """
+    wide = {name: table[name].combine_chunks() for name in widths}
+    for name, column in wide.items():
+        widths[name] = _width_of(name, column, widths[name])
+    plain = table.drop_columns(list(wide))
+    step = max(_PIECE_ITEMS // (1 + sum(width or 0 for width in widths.values())), 1)
+    for start in range(0, table.num_rows, step):
+        columns = dict(zip(plain.column_names, plain.slice(start, step).columns, strict=True))
+        for name, column in wide.items():
+            columns |= _to_items(name, column.slice(start, step), widths[name] or 0)
+        yield pa.table(columns or {"": pa.nulls(min(step, table.num_rows - start))})
+
+
+def _width_of(name: str, column: Any, expected: int | None = None) -> int | None:
+    """Return the one length of a column's vectors or arrays, or ``expected`` if all are null."""
+    column = column.drop_null() if column.null_count else column
+    if pa.types.is_struct(column.type):
+        is_dense = _numbers(column.field("type")) == _DENSE
+        lengths = np.diff(_numbers(column.field("values").offsets))
+        lengths = np.where(is_dense, lengths, _numbers(column.field("size").fill_null(0)))
+    else:
+        lengths = np.diff(_numbers(column.offsets))
+    if not len(lengths):
+        return expected
+    found = {int(lengths.min()), int(lengths.max()), *([] if expected is None else [expected])}
+    check_one_width(name, found)
+    return found.pop()
+
+
+def check_one_width(name: str, widths: set[int]) -> None:
+    if len(widths) > 1:
+        raise DataError(
+            f"Column {name!r} has {min(widths):,} items in one row and {max(widths):,} in another, "
+            "but each item is a feature. Give every row as many as training has."
+        )
+    if widths and max(widths) > MOST_ITEMS:
+        raise DataError(
+            f"Column {name!r} has {max(widths):,} items, but trees take at most {MOST_ITEMS:,}, "
+            "since they make them dense. Pass the columns that it was made of: text needs no "
+            "encoding."
+        )
+
+
+def _to_items(name: str, column: Any, width: int) -> dict[str, Any]:
+    """Return a column for each item. Those of a null are missing, and a sparse row's gaps are 0."""
+    if pa.types.is_struct(column.type):
+        items = [pa.array(each) for each in _to_matrix(column, width)]
+    else:
+        starts = _numbers(column.offsets)[:-1]
+        nulls = _numbers(column.is_null()) if column.null_count else None
+        items = [column.values.take(pa.array(starts + i, mask=nulls)) for i in range(width)]
+    return {item_name(name, index): each for index, each in enumerate(items)}
+
+
+def _to_matrix(column: Any, width: int) -> NDArray[np.float64]:
+    """Shaped (width, rows)."""
+    kinds, _, indices, values = column.flatten()
+    kinds = _numbers(kinds.fill_null(-1))
+    numbers = _numbers(values.flatten())
+    if (kinds == _DENSE).all():
+        return np.ascontiguousarray(numbers.reshape(len(column), width).T)
+    counts = _numbers(values.value_lengths().fill_null(0))
+    rows = np.repeat(np.arange(len(column)), counts)
+    places = np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)
+    places[kinds[rows] == 0] = _numbers(indices.filter(pa.array(kinds == 0)).flatten())
+    matrix = np.zeros((width, len(column)))
+    matrix[places, rows] = numbers
+    matrix[:, kinds < 0] = np.nan
+    return matrix
+
+
+def from_matrix(matrix: NDArray[Any]) -> Any:
+    """Return a dense vector for each row."""
+    rows, width = matrix.shape
+    offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
+    item = pa.field("element", pa.float64(), nullable=False)
+    index = pa.field("element", pa.int32(), nullable=False)
+    fields = {
+        "type": pa.array(np.full(rows, _DENSE, np.int8)),
+        "size": pa.nulls(rows, pa.int32()),
+        "indices": pa.nulls(rows, pa.list_(index)),
+        "values": pa.ListArray.from_arrays(
+            offsets, pa.array(matrix.astype(np.float64, copy=False).ravel()), pa.list_(item)
+        ),
+    }
+    types = [pa.field(name, each.type, nullable=name != "type") for name, each in fields.items()]
+    return pa.StructArray.from_arrays(list(fields.values()), fields=types)
+
+
+def _numbers(array: Any) -> NDArray[Any]:
+    numbers: NDArray[Any] = array.to_numpy(zero_copy_only=False)
+    return numbers

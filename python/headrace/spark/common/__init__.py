@@ -1,0 +1,1 @@
+"""What the estimators share: stores, back ends and data modules."""

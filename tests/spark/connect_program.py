@@ -1,0 +1,63 @@
+"""A client of Spark Connect, which has no SparkContext. Usage: URL WHAT FOLDER [STORE]"""
+
+import io
+import sys
+from pathlib import Path
+
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.feature import VectorAssembler
+from pyspark.sql import SparkSession
+
+import headrace as hr
+from headrace.spark import GradientBoostedTreesEstimator, run
+from tests.python.support import fingerprint, fit
+from tests.spark import work
+from tests.spark.test_run import check_a_job
+
+
+def tour(spark, folder):
+    errors = io.StringIO()
+    assert run(lambda: print("said", file=sys.stderr) or 7, num_proc=2, stderr=errors) == [7, 7]
+    assert "[1]<stderr>:said" in errors.getvalue()
+    check_a_job(folder, store=folder / "store", barrier=False)
+    with pytest.raises(hr.OptionError, match="Pass store="):
+        run(int, num_proc=2, barrier=False)
+    with pytest.raises(hr.WorkerError, match=r"(?s)Rank 1 .*in fail_on_one.*KeyError"):
+        run(work.fail_on_one, (folder,), num_proc=2)
+    with pytest.raises(hr.ResourceError, match="num_proc is 5, but Spark has 4"):
+        run(int, num_proc=5)
+
+    frame = spark.read.parquet(str(folder / "rows.parquet"))
+    trees = GradientBoostedTreesEstimator(
+        label="y", num_trees=20, num_proc=2, store=folder / "store"
+    )
+    trees.setFeatures(["ab", "city"])
+    assembler = VectorAssembler(inputCols=["a", "noise"], outputCol="ab")
+    Pipeline(stages=[assembler, trees]).fit(frame).save(str(folder / "pipeline"))
+    loaded = PipelineModel.load(str(folder / "pipeline"))
+    rows = frame.toPandas().rename(columns={"a": "ab[0]", "noise": "ab[1]"})
+    local = fit(rows, features=["ab*", "city"])
+    assert fingerprint(loaded.stages[1].getModel()) == fingerprint(local)
+    found = [row.probability[1] for row in loaded.transform(frame).collect()]
+    assert found == local.predict_proba(rows)[:, 1].tolist()
+
+
+def train(spark, folder, store):
+    frame = spark.read.parquet(str(folder / "rows.parquet"))
+    trees = GradientBoostedTreesEstimator(label="y", num_trees=300, validation_ratio=0, num_proc=2)
+    trees.setParams(store=store, run_id="r", checkpoint_interval=0)
+    print(fingerprint(trees.fit(frame).getModel()))
+
+
+def transform(spark, folder):
+    pipeline = PipelineModel.load(str(folder / "pipeline"))
+    for row in pipeline.transform(spark.read.parquet(str(folder / "rows.parquet"))).collect():
+        print(repr(row.y__output))
+
+
+if __name__ == "__main__":
+    url, what, folder, *more = sys.argv[1:]
+    session = SparkSession.builder.remote(url).getOrCreate()
+    assert ".connect." in type(session).__module__
+    {"tour": tour, "train": train, "transform": transform}[what](session, Path(folder), *more)
