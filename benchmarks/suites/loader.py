@@ -39,6 +39,7 @@ COLUMNS = {"Loader": "{}", "Seconds": "{:.1f}", "M rows/s": "{:.2f}", "Growth Mi
 def run(bench: Bench) -> Iterator[Section]:
     table = Table(bench.data, "ids", round(ROWS * bench.scale), TRAIN_SEED)
     yield _speed(bench, table)
+    yield _mixed(bench, Table(bench.data, "mixed", table.rows // 4, TRAIN_SEED))
     yield _memory(bench, table.tenfold())
 
 
@@ -73,6 +74,16 @@ def _speed(bench: Bench, table: Table) -> Section:
             0.8,
         ),
     ]
+    return section
+
+
+def _mixed(bench: Bench, table: Table) -> Section:
+    section = Section(f"Loading: {table.title}", COLUMNS, note="100 columns of seven types.")
+    names = ("pyarrow, decoding only", "headrace, unshuffled", "headrace")
+    results = [_measure(bench, name, table, EPOCHS, section) for name in names]
+    scan, _, shuffled = (result["seconds"] if result else None for result in results)
+    name = "Shuffled rate over that of decoding"
+    section.targets = [Target(name, ratio(scan, shuffled), "at least", 0.5)]
     return section
 
 

@@ -4,30 +4,19 @@ import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import headrace as hr
 from scripts.generate_reference import generated_files
 from tests.python.jobs import ENVIRONMENT, launch_script
-from tests.python.support import PIPES, ROOT, make_table, run_script, write
-
-
-def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text()
-    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert found
-    return "\n".join(found)
+from tests.python.pages import blocks, write_clicks
+from tests.python.support import PIPES, ROOT, run_script
 
 
 @pytest.fixture
 def clicks(tmp_path, monkeypatch):
-    """The files that the pages speak of."""
     monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate(["clicks/0.parquet", "clicks/1.parquet", "test.csv"]):
-        rows = make_table(1000, seed)
-        table = {"id": np.arange(1000), "price": rows["a"], "city": rows["city"]}
-        write(table | {"shop_id": rows["count"], "clicked": rows["y"]}, tmp_path / name)
+    write_clicks(tmp_path)
     return tmp_path
 
 

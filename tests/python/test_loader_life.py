@@ -83,6 +83,24 @@ def test_a_giant_row_group_stays_inside_the_budget(giant, options):
     assert scratch > 100 or not options
 
 
+def test_an_estimators_epochs_over_ten_times_the_budget_stay_flat(giant):
+    code = """
+from headrace.spark.common.datamodule import LoaderModule
+
+class Plain(LoaderModule):
+    def _to_batch(self, columns):
+        return int(columns["c0"].sum())
+
+data = Plain(path, None, train_batch_size=4096, loader_options=options).train_data()
+batches = iter(data)
+epochs = [[sum(next(batches) for _ in range(len(data))), status("VmHWM")] for _ in range(5)]
+print(json.dumps([[total, (peak - before) / 1024] for total, peak in epochs]))
+"""
+    totals, peaks = zip(*measure(code, giant, memory="96MiB"), strict=True)
+    assert set(totals) == {5_000_000 * 4_999_999 // 2}
+    assert peaks[-1] < min(96, peaks[0] + 8)
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("shape", ["wide", "lists", "csv"])
 def test_the_figure_of_a_refusal_will_do(tmp_path, shape, shuffle):
