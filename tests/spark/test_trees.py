@@ -110,6 +110,8 @@ def test_dense_and_sparse_vectors_are_as_their_items_in_columns(spark, store):
     as_arrays = frame.select(functions.col("array").alias("features"))
     for each in (frame, as_arrays):
         assert (column(model.transform(each), "prediction") == local.predict(items)).all()
+    parts = functions.unwrap_udt("features")
+    assert model.transform(frame).select(parts).collect() == frame.select(parts).collect()
     wrapped = GradientBoostedTreesModel(model=local).setPredictionCol("p")
     assert (column(wrapped.transform(frame), "p") == local.predict(items)).all()
     with pytest.raises(Exception, match=r"'features' has 3 items in one row and 4 in another"):

@@ -63,6 +63,28 @@ def column_named(name: str) -> Any:
     return functions.col("`" + name.replace("`", "``") + "`")
 
 
+def for_arrow(frame: Any) -> tuple[Any, list[int]]:
+    """Return the frame for ``mapInArrow``, and the places that ``restore_vectors`` must mend.
+
+    The columns are renamed by their places, since some may share a name, or have one that Spark
+    would parse. Dense vectors get empty indices in place of nulls: for each row, Spark 4 walks back
+    over all null lists of its batch, which makes sending them four times as slow.
+    """
+    fields = frame.schema.fields
+    vectors = [place for place, field in enumerate(fields) if isinstance(field.dataType, VectorUDT)]
+    names = _stand_ins(len(fields))
+    columns = [functions.col(name) for name in names]
+    for place in vectors:
+        parts = functions.unwrap_udt(columns[place])
+        indices = functions.coalesce(parts["indices"], functions.array().cast("array<int>"))
+        columns[place] = parts.withField("indices", indices).alias(names[place])
+    return frame.toDF(*names).select(columns), vectors
+
+
+def _stand_ins(count: int) -> list[str]:
+    return [f"c{place}" for place in range(count)]
+
+
 def with_predictions(
     frame: Any,
     inputs: Sequence[str],
@@ -81,8 +103,7 @@ def with_predictions(
         if name in frame.columns or names.count(name) > 1:
             raise OptionError(f"There would be two columns named {name!r}. Name the output anew.")
     fields = [*frame.schema.fields, *(types.StructField(name, kind) for name, kind in outputs)]
-    # By their places, since other columns may share a name, or have one that Spark would parse.
-    stand_ins = [f"c{index}" for index in range(len(fields))]
+    stand_ins = _stand_ins(len(fields))
     schema = types.StructType(
         [
             types.StructField(name, field.dataType, field.nullable, field.metadata)
@@ -90,21 +111,25 @@ def with_predictions(
         ]
     )
     places = {name: frame.columns.index(name) for name in inputs}
-    work = _shipping.shipped(functools.partial(_predict, places, stand_ins, make_predictor))
-    predicted = frame.toDF(*stand_ins[: len(frame.columns)]).mapInArrow(work, schema)
-    return predicted.toDF(*(field.name for field in fields))
+    sent, vectors = for_arrow(frame)
+    work = functools.partial(_predict, places, vectors, stand_ins, make_predictor)
+    return sent.mapInArrow(_shipping.shipped(work), schema).toDF(*(field.name for field in fields))
 
 
 def _predict(
     places: dict[str, int],
+    vectors: list[int],
     names: list[str],
     make_predictor: Callable[[], Callable[[Any], Sequence[Any]]],
     batches: Iterable[Any],
 ) -> Iterator[Any]:
     import pyarrow as pa
 
+    from ._vectors import restore_vectors
+
     predictor = functools.cache(make_predictor)
     for batch in batches:
         if batch.num_rows:
-            given = pa.table({name: batch.column(place) for name, place in places.items()})
-            yield pa.record_batch([*batch.columns, *predictor()(given)], names)
+            columns = restore_vectors(batch, vectors)
+            given = pa.table({name: columns[place] for name, place in places.items()})
+            yield pa.record_batch([*columns, *predictor()(given)], names)

@@ -91,19 +91,17 @@ def select(frame: Any, request: Request) -> Any:
             f"validation is {request.validation!r}, but must be a column's name or a share from 0 "
             "to below 1."
         )
-    # Spark would parse the names again.
-    return frame.select(columns).toDF(*(f"c{index}" for index in range(len(columns))))
+    return frame.select(columns)
 
 
 def stage(selected: Any, request: Request, folders: tuple[str, str]) -> Staged:
-    from . import _shipping, _vectors
+    from . import _frames, _shipping, _vectors
 
     _files.write(_files.join(folders[0], _MARKER), b"")
-    work = _shipping.shipped(functools.partial(_write_partition, request, folders))
+    sent, vectors = _frames.for_arrow(selected)
+    work = _shipping.shipped(functools.partial(_write_partition, request, vectors, folders))
     with _shipping.own_errors_restored():
-        reports = [
-            json.loads(row[0]) for row in selected.mapInArrow(work, "report string").collect()
-        ]
+        reports = [json.loads(row[0]) for row in sent.mapInArrow(work, "report string").collect()]
     widths = {}
     for name in request.spread:
         found = {report["widths"][name] for report in reports} - {None}
@@ -130,7 +128,7 @@ def stage(selected: Any, request: Request, folders: tuple[str, str]) -> Staged:
 
 
 def _write_partition(
-    request: Request, folders: tuple[str, str], batches: Iterable[Any]
+    request: Request, vectors: list[int], folders: tuple[str, str], batches: Iterable[Any]
 ) -> Iterator[Any]:
     import pyarrow as pa
     from pyspark import TaskContext
@@ -147,7 +145,8 @@ def _write_partition(
     random = np.random.default_rng([request.seed, partition])
     widths: dict[str, int | None] = dict.fromkeys(request.spread)
     for batch in batches:
-        table = pa.Table.from_arrays(batch.columns, [*request.columns, _FLAG][: batch.num_columns])
+        columns = _vectors.restore_vectors(batch, vectors)
+        table = pa.Table.from_arrays(columns, [*request.columns, _FLAG][: batch.num_columns])
         for piece in _vectors.spread(table, widths):
             if not request.validation:
                 writers[0].add(piece)

@@ -15,6 +15,15 @@ MOST_ITEMS = 10_000
 
 _DENSE = 1
 _PIECE_ITEMS = 1 << 22
+_INDICES, _VALUES = (
+    pa.list_(pa.field("element", kind, nullable=False)) for kind in (pa.int32(), pa.float64())
+)
+_FIELDS = [
+    pa.field("type", pa.int8(), nullable=False),
+    pa.field("size", pa.int32()),
+    pa.field("indices", _INDICES),
+    pa.field("values", _VALUES),
+]
 
 
 def item_name(column: str, index: object) -> str:
@@ -100,18 +109,30 @@ def from_matrix(matrix: NDArray[Any]) -> Any:
     """Return a dense vector for each row."""
     rows, width = matrix.shape
     offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
-    item = pa.field("element", pa.float64(), nullable=False)
-    index = pa.field("element", pa.int32(), nullable=False)
-    fields = {
-        "type": pa.array(np.full(rows, _DENSE, np.int8)),
-        "size": pa.nulls(rows, pa.int32()),
-        "indices": pa.nulls(rows, pa.list_(index)),
-        "values": pa.ListArray.from_arrays(
-            offsets, pa.array(matrix.astype(np.float64, copy=False).ravel()), pa.list_(item)
-        ),
-    }
-    types = [pa.field(name, each.type, nullable=name != "type") for name, each in fields.items()]
-    return pa.StructArray.from_arrays(list(fields.values()), fields=types)
+    numbers = pa.array(matrix.astype(np.float64, copy=False).ravel())
+    parts = [
+        pa.array(np.full(rows, _DENSE, np.int8)),
+        pa.nulls(rows, pa.int32()),
+        pa.nulls(rows, _INDICES),
+        pa.ListArray.from_arrays(offsets, numbers, _VALUES),
+    ]
+    return pa.StructArray.from_arrays(parts, fields=_FIELDS)
+
+
+def restore_vectors(batch: Any, places: list[int]) -> list[Any]:
+    """Return the columns of a batch from ``for_arrow``, with vectors as Spark has them."""
+    columns = list(batch.columns)
+    for place in places:
+        vectors = columns[place]
+        kinds, sizes, indices, values = (vectors.field(each.name) for each in _FIELDS)
+        kinds = kinds.fill_null(_DENSE)
+        is_dense = pa.array(_numbers(kinds) == _DENSE)
+        offsets = pa.array(_numbers(indices.offsets))
+        indices = pa.ListArray.from_arrays(offsets, indices.values, _INDICES, mask=is_dense)
+        columns[place] = pa.StructArray.from_arrays(
+            [kinds, sizes, indices, values.cast(_VALUES)], fields=_FIELDS, mask=vectors.is_null()
+        )
+    return columns
 
 
 def _numbers(array: Any) -> NDArray[Any]:
