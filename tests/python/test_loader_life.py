@@ -149,6 +149,12 @@ print(json.dumps([idle, (status("Threads"), descriptors()), sizes]))
     assert max(sizes[-10:]) < max(sizes[:10]) + 8
 
 
+def test_many_loaders_leave_room_for_a_table():
+    loaders = [hr.Loader({"x": [1, 2]}, 2) for _ in range(40)]
+    assert all(len(list(loader)) == 1 for loader in loaders)
+    assert hr.EmbeddingTable(dim=4).lookup([1]).shape == (1, 4)
+
+
 def test_a_process_ends_amid_an_epoch_and_hears_ctrl_c(giant):
     run_script(PRELUDE + "batches = iter(hr.Loader(path, 64, shuffle=True))", giant, "{}")
     code = "batches = iter(hr.Loader(path, 64, shuffle=True, threads=1, memory='96MiB'))\n"

@@ -16,18 +16,23 @@ namespace {
 
 constexpr std::chrono::milliseconds kStopLatency(25);
 
-// The budget of a loader that states none. Its cache fills later, so it claims its share at once:
-// half of what other loaders and tables have left.
+// The budget of a loader that states none. Its cache fills later, so it claims its share at once.
+// However many loaders there are, they leave a quarter, so that a table can still be made.
 class DefaultBudget {
  public:
   DefaultBudget(size_t local_workers, size_t parts)
       : all_(shared_budget(local_workers)),
-        claim_(all_->reserve(all_->available() / 2, "load batches")),
+        claim_(all_->reserve(share_of(*all_), "load batches")),
         bytes_(std::max(claim_.bytes() / parts, std::min(all_->limit() / parts, 512 * kMiB))) {}
 
   size_t bytes() const { return bytes_; }
 
  private:
+  static size_t share_of(const Budget& all) {
+    const size_t available = all.available();
+    return (available - std::min(available, all.limit() / 4)) / 3 * 2;
+  }
+
   std::shared_ptr<Budget> all_;
   Reservation claim_;
   size_t bytes_;

@@ -212,8 +212,8 @@ class LoaderModule(DataModule):
         pass
 
     def __exit__(self, type: object, value: object, traceback: object) -> None:
-        for batches in self._opened:
-            batches.close()
+        while self._opened:
+            self._opened.pop().close()
 
 
 class NVTabularModule(LoaderModule):
