@@ -81,6 +81,17 @@ fetch_wheel() {
     fail "${source} has the checksum ${found%% *}, and not ${expected}. Nothing was installed."
 }
 
+# Sets `wheel` to a local file. Headrace is not on PyPI, where anyone could take its name.
+fetch_release() {
+  local index
+  index=$(metadata headrace-index-url)
+  [[ ${index} =~ ^(https?|file)://[^@[:space:]]+$ ]] ||
+    fail "headrace-version needs headrace-index-url, the URL of your own index, without a password."
+  PIP_CONFIG_FILE=/dev/null retry "${PYTHON}" -m pip --isolated download --quiet --no-deps \
+    --only-binary :all: --index-url "${index}" --dest "${work}" "$1"
+  wheel=$(echo "${work}"/*.whl)
+}
+
 install_mpi() {
   command -v mpirun >/dev/null && return
   if command -v apt-get >/dev/null; then
@@ -145,7 +156,7 @@ EOF
 }
 
 main() {
-  local source mpi wheel='' packages=() variables=()
+  local source release mpi wheel='' packages=() variables=()
   [[ -x ${METADATA} ]] || fail "There is no ${METADATA}. This action is for Dataproc's nodes."
   [[ -x ${PYTHON} ]] || fail "There is no ${PYTHON}. Set HEADRACE_PYTHON to Spark's Python."
   work=$(mktemp -d)
@@ -155,7 +166,8 @@ main() {
   warn_of_old_keys
   source=$(metadata headrace-wheel)
   want headrace-version headrace
-  if [[ -n ${source} && ${#packages[@]} -gt 0 || -z ${source} && ${#packages[@]} -eq 0 ]]; then
+  release=${packages[*]} packages=()
+  if [[ -n ${source} && -n ${release} || -z ${source}${release} ]]; then
     fail "Set one of the metadata keys headrace-wheel and headrace-version."
   fi
   want pytorch-version torch
@@ -170,13 +182,13 @@ main() {
     variables=(HADOOP_HOME=/usr/lib/hadoop ARROW_LIBHDFS_DIR=/usr/lib/hadoop/lib/native)
   fi
   read_variables
-  [[ -z ${source} ]] || fetch_wheel "${source}"
+  if [[ -n ${source} ]]; then fetch_wheel "${source}"; else fetch_release "${release}"; fi
 
   # Spark's Arrow batches need these two. Those that the image has stay as they are.
   packages+=(pandas pyarrow)
-  pip_install ${wheel:+"${wheel}"} "${packages[@]}"
+  pip_install "${wheel}" "${packages[@]}"
   # pip would keep another build of the same version.
-  [[ -z ${wheel} ]] || pip_install --force-reinstall --no-deps "${wheel}"
+  pip_install --force-reinstall --no-deps "${wheel}"
   [[ ${mpi,,} != true ]] || install_mpi
 
   shell_lines | set_block /etc/profile.d/headrace.sh

@@ -81,7 +81,11 @@ def test_the_action_installs_what_the_verification_jobs_need(wheel, tmp_path):
     assert "trains on two workers" in first.stdout
     assert "mxnet-version has no effect" in first.stderr
     files = {path: path.read_text() for path in (tmp_path / "etc").rglob("*.*") if path.is_file()}
-    node.act(keys)
+    # The second time, as a release in an index.
+    (index := tmp_path / "index/headrace").mkdir(parents=True)
+    (index / "index.html").write_text(f'<a href="{wheel.as_uri()}">{wheel.name}</a>')
+    release = {"headrace-version": wheel.name.split("-")[1], "headrace-wheel": ""}
+    node.act(release | {"headrace-index-url": index.parent.as_uri()})
     assert {path: path.read_text() for path in files} == files
     assert files[defaults].startswith("spark.app.name=kept\n")
     assert run("sh", "-c", '. etc/profile.d/headrace.sh; printf %s "$ODD"', cwd=tmp_path) == ODD
@@ -119,9 +123,10 @@ def test_versions_mpi_and_hadoop(dry_node, tmp_path):
     for name in ("cat", "mktemp", "rm", "mkdir", "touch", "awk"):  # And so no mpirun.
         (tmp_path / "bin" / name).symlink_to(run("which", name).strip())
     keys = {"headrace-version": "0.1.0", "torch-version": "2.5.1", "install-mpi": "True"}
-    dry_node.act(keys | {"headrace-env-vars": "A=1 B=x=y"}, path="")
-    install, _, mpi, check = (tmp_path / "calls").read_text().splitlines()
-    assert install.endswith("--only-binary :all: headrace==0.1.0 torch==2.5.1 pandas pyarrow")
+    keys |= {"headrace-index-url": "file:///index", "headrace-env-vars": "A=1 B=x=y"}
+    dry_node.act(keys, path="")
+    _, install, _, _, mpi, check = (tmp_path / "calls").read_text().splitlines()
+    assert install.endswith(".whl torch==2.5.1 pandas pyarrow")
     assert mpi.endswith("openmpi-bin")
     assert "torch==2.5.1" in check
     show = 'PATH=bin; unset CLASSPATH; . etc/spark/conf/spark-env.sh; echo "$A $B $CLASSPATH"'
@@ -133,6 +138,7 @@ def test_versions_mpi_and_hadoop(dry_node, tmp_path):
     [
         ({}, "Set one of"),
         ({"headrace-version": "1", "headrace-wheel": "/a.whl"}, "Set one of"),
+        ({"headrace-version": "1"}, "needs headrace-index-url"),
         ({"headrace-version": "1; touch pwned"}, "must be a version"),
         ({"headrace-version": "1", "jax-version": "--no-deps"}, "jax-version is"),
         ({"headrace-version": "1", "install-mpi": "yes"}, "true or false"),
