@@ -23,8 +23,9 @@ def run(bench: Bench) -> Iterator[Section]:
         note=f"{tools.THREADS} executors of one core, after a small fit. The time is that of fit, "
         "from Parquet files. The last two columns are the largest peaks of one process.",
     )
+    ours = _fit(bench, section, tools.HEADRACE, table, tools.NUM_TREES)
+    # MLlib's first tree has no learning rate, so an equal count would not be an equal accuracy.
     for peer, trees, needed in (("xgboost", tools.NUM_TREES, 1.5), ("mllib", FEW_TREES, 5)):
-        ours = _fit(bench, section, tools.HEADRACE, table, trees)
         is_wanted = peer == "mllib" or bench.has(peer)
         theirs = _fit(bench, section, peer, table, trees) if is_wanted else {}
         speedup = ratio(theirs.get("seconds"), ours.get("seconds"))

@@ -19,9 +19,10 @@ void check_learner(const char* name, const nb::dict& options) {
 }
 
 Model train(const char* name, const nb::dict& options, const Dataset& data,
-            const Dataset* validation_data, const nb::dict& keywords) {
+            const Dataset* validation_data, const nb::dict& keywords, bool whole_process) {
   const auto learner = make_learner(name, to_json(options));
   auto resources = options_of<TrainResources>(keywords);
+  resources.whole_process = whole_process;
   std::optional<Model> model;
   supervise(resources, OnTerminate::kStopFirst, [&] {
     model = validation_data != nullptr ? learner->train(data, *validation_data, resources)
@@ -101,7 +102,8 @@ void bind_model(nb::module_& module) {
       .def("predict_to_file", predict_to_file)
       .def("evaluate", evaluate);
   module.def("check_learner", check_learner);
-  module.def("train", train, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("train", train, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg());
 }
 
 }  // namespace headrace::python

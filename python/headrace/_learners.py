@@ -77,9 +77,10 @@ def _train(
     rows: Dataset,
     held_out: Dataset | None,
     resources: dict[str, object],
+    whole_process: bool = False,
 ) -> Model:
     validation = None if held_out is None else held_out._native
-    return Model(_native.train(name, options, rows._native, validation, resources))
+    return Model(_native.train(name, options, rows._native, validation, resources, whole_process))
 
 
 def _train_for_first(*arguments: Any) -> Model | None:

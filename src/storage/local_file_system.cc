@@ -164,7 +164,8 @@ bool is_in_memory(const std::string& folder) {
 }
 
 std::string default_scratch_folder() {
-  const char* const candidates[] = {std::getenv("TMPDIR"), "/var/tmp", "/tmp", std::getenv("HOME")};
+  const char* const candidates[] = {std::getenv("HEADRACE_SCRATCH"), std::getenv("TMPDIR"),
+                                    "/var/tmp", "/tmp", std::getenv("HOME")};
   for (const char* folder : candidates) {
     if (folder != nullptr && access(folder, W_OK | X_OK) == 0 && !is_in_memory(folder)) {
       return folder;

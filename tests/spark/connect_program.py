@@ -4,6 +4,7 @@ import io
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import VectorAssembler
@@ -11,6 +12,7 @@ from pyspark.sql import SparkSession
 
 import headrace as hr
 from headrace.spark import GradientBoostedTreesEstimator, run
+from headrace.spark._shipping import map_in_arrow
 from tests.python.support import fingerprint, fit
 from tests.spark import work
 from tests.spark.test_run import check_a_job
@@ -27,6 +29,16 @@ def tour(spark, folder):
         run(work.fail_on_one, (folder,), num_proc=2)
     with pytest.raises(hr.ResourceError, match="num_proc is 5, but Spark has 4"):
         run(int, num_proc=5)
+
+    # As a model would, it exceeds what a plan may hold.
+    large = bytes(130 << 20)
+    for _ in range(2):
+        sizes = map_in_arrow(
+            spark.range(1, numPartitions=1),
+            lambda batches: (pa.record_batch({"size": [len(large)]}) for _ in batches),
+            "size long",
+        )
+    assert sizes.first()[0] == len(large)
 
     frame = spark.read.parquet(str(folder / "rows.parquet"))
     trees = GradientBoostedTreesEstimator(

@@ -32,7 +32,7 @@ def test_after_the_driver_is_killed_the_same_id_goes_on(connect_url, tmp_path, s
     write(make_table(100, 1), rows)
     result = subprocess.run(line, **PIPES, cwd=ROOT)
     assert result.stdout.strip() == expected, result.stderr
-    assert "on the 30,000 rows that it began with" in result.stderr
+    assert "with the 30,000 rows that it began with" in result.stderr
     assert "Resuming from" in result.stderr
     assert entries(store) == ["runs"]
     assert eventually(lambda: not workers())

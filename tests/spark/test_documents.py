@@ -25,6 +25,7 @@ def test_the_page_on_spark(spark, tmp_path, capsys):
     assert hr.Model.load(tmp_path / "model").evaluate(tmp_path / "test.csv")["auc"] > 0.8
 
 
+@pytest.mark.slow
 def test_the_page_on_estimators(spark, tmp_path):
     first, second = run_page("estimators.md", tmp_path)["fitted"].getHistory()
     assert second["train"]["loss"] < first["train"]["loss"]

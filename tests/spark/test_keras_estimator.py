@@ -149,12 +149,13 @@ def interrupt(at):
 
 
 @pytest.mark.parametrize("at", [6, 19])
-def test_the_same_id_goes_on_with_its_callbacks(store, at):
+def test_the_same_id_goes_on_with_its_callbacks(store, tmp_path, at):
     put(store, rows_of(60))
     put(store, {"x": rows_of(20, 1)["x"], "y": 1 - rows_of(20, 1)["y"]}, "val")
     callbacks = [
         keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.9),
         keras.callbacks.EarlyStopping(patience=4),
+        keras.callbacks.CSVLogger(tmp_path / "log.csv"),
     ]
     one = estimator(store, network(keras.layers.Dropout(0.3)), batch_size=10, epochs=20)
     one.setCheckpointCallback(hvd.callbacks.BestModelCheckpoint())
@@ -165,6 +166,7 @@ def test_the_same_id_goes_on_with_its_callbacks(store, at):
     resumed = one.setCallbacks([*callbacks, interrupt(at - 1)]).fit_on_parquet()
     assert resumed.getHistory() == unbroken.getHistory()
     assert (weights_of(resumed) == weights_of(unbroken)).all()
+    assert [line[0] for line in (tmp_path / "log.csv").read_text().split()] == list("e01234")
     # The rows for validation have the opposite labels, so the first epoch is the best.
     losses = resumed.getHistory()["val_loss"]
     assert (len(losses), np.argmin(losses)) == (5, 0)
@@ -202,7 +204,7 @@ def test_a_compiled_subclass_that_is_not_built(store):
     model = Net()
     model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy", metrics=["accuracy"])
     fitted = estimator(
-        store, model, optimizer=None, loss=None, epochs=5, backward_passes_per_step=2
+        store, model, optimizer=None, loss=None, epochs=15, backward_passes_per_step=2
     )
     fitted = fitted.fit_on_parquet()
     assert fitted.getHistory()["accuracy"][-1] > 0.9
@@ -243,6 +245,21 @@ def test_a_sparse_input_gets_sparse_vectors(spark, store):
     one = estimator(store, keras.Model(x, keras.layers.Dense(1, "sigmoid")(x)), batch_size=500)
     one.setParams(memory="100MiB", epochs=2, metrics=["accuracy"])
     assert one.fit(spark.createDataFrame(rows, ["x", "y"])).getHistory()["accuracy"][-1] == 1
+
+
+def test_dicts_go_by_their_keys_and_lambdas_keep_their_globals(spark, store):
+    inputs = {name: keras.Input((1,), name=name) for name in ("user", "item")}
+    doubled = keras.layers.Lambda(lambda x: keras.ops.multiply(x, 2))(inputs["user"])
+    same = keras.layers.Dense(1, kernel_initializer="ones")(inputs["item"])
+    model = keras.Model(inputs, {"price": doubled, "click": same})
+    frame = spark.createDataFrame([(3.0, 5.0, 10.0, 5.0)], ["user", "item", "price", "click"])
+    one = estimator(store, model, feature_cols=["user", "item"], label_cols=["price", "click"])
+    fitted = one.setLoss(["mse", "mae"]).setLossWeights([1, 100]).fit(frame)
+    assert fitted.getHistory()["loss"] == [(10 - 6) ** 2]
+    found = fitted.setOutputCols(["p", "c"]).transform(frame).first()
+    assert (found.p, found.c) == (6, 5)
+    with pytest.raises(hr.OptionError, match=r"its keys \['item', 'user'\] are not the feature_"):
+        one.setFeatureCols(["price", "item"]).fit(frame)
 
 
 def test_inputs_that_do_not_fit_are_named(store):

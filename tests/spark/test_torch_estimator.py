@@ -255,9 +255,13 @@ def test_a_million_columns_stay_sparse(spark, store):
 
 
 def test_a_model_that_no_fit_has_made_transforms_too(spark):
-    rows, model = rows_of(5), nn.Linear(3, 2)
-    wrapped = TorchModel(model=model, feature_columns=["x"], label_columns=["y"])
-    found = [row.y__output for row in wrapped.transform(frame_of(spark, rows)).collect()]
+    class Squeezed(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).squeeze()
+
+    rows, model = rows_of(5), Squeezed(3, 2)
+    wrapped = TorchModel(model=model, feature_columns=["x"], label_columns=["y"], batch_size=2)
+    found = [row.y__output for row in wrapped.transform(frame_of(spark, rows, 1)).collect()]
     np.testing.assert_allclose(found, model(torch.tensor(rows["x"])).detach(), atol=1e-6)
 
 
@@ -294,6 +298,14 @@ class Slices(DataModule):
         raise AssertionError("There is no validation.")
 
 
+class Shuffled(Slices):
+    """It draws from the generator that the model's dropout uses."""
+
+    def train_data(self):
+        rows = [{"x": torch.tensor(row["x"]), "y": row["y"]} for row in self.table.to_pylist()]
+        return torch.utils.data.DataLoader(rows, self.train_batch_size, shuffle=True)
+
+
 def late_steps(
     model, optimizer, transform_outputs, loss_fn, inputs, labels, weights, passes, index
 ):
@@ -311,7 +323,13 @@ def late_steps(
 @pytest.mark.parametrize("at", [3, 10, 11, 12, 17])
 @pytest.mark.parametrize(
     "params",
-    [{}, {"data_module": Slices}, {"backward_passes_per_step": 3}, {"train_steps_per_epoch": 7}],
+    [
+        {},
+        {"data_module": Slices},
+        {"data_module": Shuffled},
+        {"backward_passes_per_step": 3},
+        {"train_steps_per_epoch": 7},
+    ],
     ids=str,
 )
 def test_the_same_id_goes_on_from_any_step(store, params, at):
@@ -331,10 +349,16 @@ def test_an_unfinished_run_keeps_its_rows_and_refuses_changes(spark, store, caps
     rows, model = rows_of(100), network()
     one = estimator(store, model, batch_size=10, shuffle=False, run_id="r", checkpoint_interval=0)
     with pytest.raises(KeyboardInterrupt):
-        one.copy({one.loss: Interrupt(5)}).fit(frame_of(spark, rows))
+        one.setLoss(Interrupt(5)).fit(frame_of(spark, rows))
     assert "fit again with run_id='r'" in capsys.readouterr().err
-    with pytest.raises(hr.SnapshotError, match="batch_size was 10 and is now 20"):
-        one.fit(frame_of(spark, rows), {one.batch_size: 20})
+    one.setLoss(Interrupt(0))
+    for change, words in (
+        ({one.batch_size: 20}, "batch_size was 10 and is now 20"),
+        ({one.loss: nn.L1Loss()}, "loss was Interrupt and is now L1Loss"),
+        ({one.optimizer: torch.optim.SGD(model.parameters(), 0.05)}, "optimizer's momentum was"),
+    ):
+        with pytest.raises(hr.SnapshotError, match=words):
+            one.fit(frame_of(spark, rows), change)
     shutil.copytree(store, backup := store.with_name("backup"))
     other = spark.read.parquet(str(write(rows_of(100, 1), store.with_name("other.parquet"))))
     resumed = one.fit(other, {one.epochs: 2})
@@ -351,7 +375,7 @@ def test_an_unfinished_run_keeps_its_rows_and_refuses_changes(spark, store, caps
     assert entries(store) == ["runs"]
 
 
-def test_a_finished_id_gives_its_weights_and_never_its_rows(spark, store):
+def test_a_finished_id_gives_its_weights_and_never_its_rows(spark, store, capsys):
     first, second, model = rows_of(40), rows_of(20, 1), network()
     one = estimator(store, model, batch_size=20, shuffle=False, run_id="daily")
     one.fit(frame_of(spark, first))
@@ -361,8 +385,19 @@ def test_a_finished_id_gives_its_weights_and_never_its_rows(spark, store):
         weights_of(fitted), weights_of(by_hand(model, both, [20] * 3, 0.05)[0])
     )
     assert len(fitted.getHistory()) == 1
+    assert "starts from its weights" in capsys.readouterr().err
+    with pytest.raises(hr.OptionError, match="Leave run_id unset for tuning"):
+        one.fit(frame_of(spark, first), [{one.epochs: 1}, {one.epochs: 2}])
     with pytest.raises(hr.SnapshotError, match="of another model"):
         estimator(store, nn.Linear(3, 1), run_id="daily").fit(frame_of(spark, first))
+
+
+def test_a_loss_that_is_nan_gets_one_warning(store, capsys):
+    put(store, {"x": [1.0, None, 2.0], "y": [0.0] * 3})
+    one = estimator(store, nn.Linear(1, 1), input_shapes=[[-1, 1]], epochs=3)
+    one.fit_on_parquet()
+    one.setLoaderOptions({"fill_value": 0}).fit_on_parquet()
+    assert capsys.readouterr().err.count("The loss is nan at step 1 of epoch 1") == 1
 
 
 @pytest.mark.parametrize("function", [None, late_steps])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
-from pyspark.ml.feature import StringIndexer, VectorAssembler
+from pyspark.ml.feature import IndexToString, StringIndexer, VectorAssembler
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions, types
@@ -208,6 +208,19 @@ def test_columns_of_all_kinds_and_names(spark, store):
     assert auc == 1
 
 
+def test_a_class_that_training_lacks_keeps_its_place(spark, store):
+    names = ["a", "b", "c", "d"] * 50
+    frame = frame_of(spark, {"x": np.arange(200.0) % 4, "name": names}, 1)
+    frame = StringIndexer(inputCol="name", outputCol="y").fit(frame).transform(frame)
+    seen = frame.where("name in ('a', 'c')")
+    model = trees(store, features="x", num_proc=1).fit(seen)
+    named = IndexToString(inputCol="prediction", outputCol="said").transform(model.transform(seen))
+    for row in named.collect():
+        assert (row.said, row.probability.argmax(), row.probability[3]) == (row.name, row.y, 0)
+    with pytest.raises(hr.OptionError, match="two columns named 'prediction'"):
+        model.transform(frame.withColumnRenamed("name", "Prediction"))
+
+
 def test_two_fits_share_a_store_and_each_row_is_computed_once(spark, store):
     count = spark.sparkContext.accumulator(0)
 
@@ -244,6 +257,9 @@ def test_files_in_the_store_are_used_and_kept(spark, store):
     assert entries(store / "runs") == []
     with pytest.raises(hr.DataError, match=r"no rows at .*intermediate_train_data'"):
         estimator.fit_on_parquet()
+    write({"v": [[1.0]] * 2, "x": [1, 2], "y": [0, 1]}, store / "intermediate_train_data/0.parquet")
+    with pytest.raises(hr.DataError, match="'v' is a list, but fit_on_parquet takes plain"):
+        estimator.fit_on_parquet()
 
 
 @pytest.mark.parametrize(
@@ -251,6 +267,7 @@ def test_files_in_the_store_are_used_and_kept(spark, store):
     [
         ({"label": "yy"}, hr.DataError, "no column 'yy' for label. Did you mean 'y'"),
         ({"features": ["a", "s"]}, hr.DataError, "'s' has type struct<a:double>"),
+        ({"maxIter": 9}, hr.OptionError, "Did you mean 'num_trees'"),
         ({"max_depth": 99}, hr.OptionError, "max_depth is 99"),
         ({"num_proc": 9}, hr.ResourceError, "num_proc is 9, but Spark has 4"),
         ({"validation": 0.1}, hr.OptionError, "set validation_ratio"),

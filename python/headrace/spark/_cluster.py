@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from .._errors import OptionError, ResourceError
+from ._shipping import is_remote
 
 # How long executors that no setting promises may take to register.
 _SECONDS_TO_REGISTER = 8
@@ -30,7 +31,7 @@ def active_session() -> Any:
 class Cluster:
     def __init__(self, session: Any) -> None:
         self.session = session
-        self.is_remote = ".connect." in type(session).__module__
+        self.is_remote = is_remote(session)
         self._master = self.setting("master") or ""
         self.task_cpus = self._number("task.cpus") or 1
         self.is_dynamic = str(self.setting("dynamicAllocation.enabled")).lower() == "true"

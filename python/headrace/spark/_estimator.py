@@ -46,7 +46,7 @@ class Fit:
 class SparkEstimator(Stage, Estimator):  # type: ignore[misc]
     _DECLARED: ClassVar[Mapping[str, Declared]] = {
         "store": Declared("A Store, or its path. Required."),
-        "num_proc": Declared("The number of workers. By default, one for each slot."),
+        "num_proc": Declared("The number of workers. By default, Spark's default parallelism."),
         "backend": Declared("A Backend, in place of num_proc."),
         "run_id": Declared("Names the run. The same id goes on from an unfinished one."),
         "discard_checkpoint": Declared("Start anew, dropping what the run's folder holds.", False),

@@ -88,21 +88,21 @@ def _stand_ins(count: int) -> list[str]:
 def with_predictions(
     frame: Any,
     inputs: Sequence[str],
-    outputs: Sequence[tuple[str, Any]],
+    outputs: Sequence[Any],
     make_predictor: Callable[[], Callable[[Any], Sequence[Any]]],
 ) -> Any:
-    """Add the ``outputs``, each a name and a type.
+    """Add the ``outputs``, which are fields.
 
     ``make_predictor`` is called in each task. What it returns takes an Arrow table of ``inputs``,
     and gives an Arrow array for each output.
     """
     for name in inputs:
         usable_field(frame, name, "a feature")
-    names = [name for name, _ in outputs]
-    for name in names:
-        if name in frame.columns or names.count(name) > 1:
+    fields = [*frame.schema.fields, *outputs]
+    for name in (each.name for each in outputs):
+        # To Spark, names that differ only in case are the same.
+        if [each.name.lower() for each in fields].count(name.lower()) > 1:
             raise OptionError(f"There would be two columns named {name!r}. Name the output anew.")
-    fields = [*frame.schema.fields, *(types.StructField(name, kind) for name, kind in outputs)]
     stand_ins = _stand_ins(len(fields))
     schema = types.StructType(
         [
@@ -113,7 +113,7 @@ def with_predictions(
     places = {name: frame.columns.index(name) for name in inputs}
     sent, vectors = for_arrow(frame)
     work = functools.partial(_predict, places, vectors, stand_ins, make_predictor)
-    return sent.mapInArrow(_shipping.shipped(work), schema).toDF(*(field.name for field in fields))
+    return _shipping.map_in_arrow(sent, work, schema).toDF(*(field.name for field in fields))
 
 
 def _predict(

@@ -128,9 +128,9 @@ class _Attempt:
             hashlib.sha256(launch.task).digest() if is_on_board else launch.task,
             is_on_board,
         )
-        frame = self._session.range(launch.workers, numPartitions=launch.workers).mapInArrow(
-            _shipping.shipped(functools.partial(_serve, order)), _task.SCHEMA, launch.is_barrier
-        )
+        tasks = self._session.range(launch.workers, numPartitions=launch.workers)
+        work = functools.partial(_serve, order)
+        frame = _shipping.map_in_arrow(tasks, work, _task.SCHEMA, launch.is_barrier)
         # It takes along the caller's job group, pool and tags.
         try:
             thread = InheritableThread(self._collect, args=(frame,), session=self._session)

@@ -26,7 +26,7 @@ from ._vectors import item_name
 
 _OUTPUTS = {
     "prediction_col": Declared("Gets the value, or the likeliest class.", "prediction"),
-    "probability_col": Declared("Gets a vector, in the order of the classes.", "probability"),
+    "probability_col": Declared("Gets a vector, with one for each class.", "probability"),
     "raw_prediction_col": Declared("Gets the logarithms of that vector.", "rawPrediction"),
 }
 _ITEM = re.compile(r"(.*)\[([^\[]*)\]", re.DOTALL)
@@ -65,8 +65,12 @@ class LearnerModel(Stage, SparkModel):  # type: ignore[misc]
         kinds = [types._parse_datatype_json_value(label_type), VectorUDT(), VectorUDT()]
         names = [self._value(name) for name in _OUTPUTS][: 3 if model.classes else 1]
         threads = Cluster(frame.sparkSession).task_cpus
-        predictor = functools.partial(_learning.Predictor, model, widths, names, threads)
-        outputs = [(name, kind) for name, kind in zip(names, kinds, strict=False) if name]
+        marks = self._facts.get("label", {}) if model.classes else {}
+        places = _learning.class_places(model, marks.get("num_vals") or len(marks.get("vals", ())))
+        predictor = functools.partial(_learning.Predictor, model, widths, names, places, threads)
+        metadata = [{"ml_attr": marks | {"name": names[0]}} if marks else {}, {}, {}]
+        fields = map(types.StructField, names, kinds, [True] * 3, metadata)
+        outputs = [field for field in fields if field.name]
         return _frames.with_predictions(frame, list(inputs), outputs, predictor)
 
     def _to_parts(self, values: dict[str, Any]) -> dict[str, bytes]:
@@ -110,6 +114,8 @@ class _LearnerFit(Fit):
         self.kind = estimator._LEARNER
         self._estimator = estimator
         self._options = estimator._options()
+        # What a StringIndexer has said of it.
+        self._label: dict[str, Any] = {}
         _native.check_learner(self.kind, self._options)
         if not isinstance(validation := estimator._value("validation"), str | None):
             raise OptionError(
@@ -127,6 +133,7 @@ class _LearnerFit(Fit):
                 raise DataError(f"Column {name!r} holds several values, but {role} needs one.")
             if role == "label" and _attributes(field).get("type") == "nominal":
                 options.setdefault("task", "classification")
+                self._label = _attributes(field)
         fields = self._choose_features(frame, {*roles.values(), validation})
         wide = [field.name for field in fields if _frames.is_wide(field.dataType)]
         names = [field.name for field in fields]
@@ -170,17 +177,28 @@ class _LearnerFit(Fit):
         return fields
 
     def work(self, run: Run, rows: Staged, resources: dict[str, Any]) -> Callable[[], Any]:
+        if rows.train.files is None and not self._options.get("features"):
+            self._refuse_wide_columns(rows.train.open().schema)
         if not run.has_progress():
             _files.remove_folder(run.checkpoint)
         resources = resources | {"checkpoint": run.checkpoint}
         return functools.partial(_learning.train, self.kind, self._options, rows, resources)
+
+    def _refuse_wide_columns(self, schema: Mapping[str, str]) -> None:
+        ignored = to_names("ignore", self._options.get("ignore", ()))
+        for name, kind in schema.items():
+            if kind in ("vector", "list") and not any(_matches(x, name) for x in ignored):
+                raise DataError(
+                    f"Column {name!r} is a {kind}, but fit_on_parquet takes plain columns. Pass "
+                    "the files to fit as a DataFrame, or name the column in ignore."
+                )
 
     def finish(self, run: Run, rows: Staged, result: Any) -> Any:
         result.save(_files.join(run.folder, "model"))
         run.discard_checkpoint()
         outputs = {name: self._estimator._value(name) for name in _OUTPUTS}
         model = self._estimator._MODEL(model=result, **outputs)
-        model._facts["widths"] = rows.widths
+        model._facts = {"widths": rows.widths, "label": self._label}
         return model
 
 
@@ -193,12 +211,16 @@ def _base_of(entry: str) -> str:
     return item[1] if item else ""
 
 
+def _matches(entry: str, name: str) -> bool:
+    pattern = re.escape(entry).replace(r"\*", ".*").replace(r"\?", ".")
+    return bool(re.fullmatch(pattern, name, re.DOTALL))
+
+
 def _matching(frame: Any, entries: list[str], option: str) -> list[str]:
     """As in the engine, a column's exact name is never a pattern."""
     found: list[str] = []
     for entry in entries:
-        pattern = re.escape(entry).replace(r"\*", ".*").replace(r"\?", ".")
-        names = [name for name in frame.columns if re.fullmatch(pattern, name, re.DOTALL)]
+        names = [name for name in frame.columns if _matches(entry, name)]
         if entry in frame.columns or not names:
             names = [_frames.find_field(frame, entry, option).name]
         found += names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,21 @@ import numpy as np
 from .. import _job
 from .._learners import _train_for_first
 from .._model import Model
+from .._worker import SPARK_TASK
 from ._record import wait_until_free
 from ._staging import Staged
+
+# As in Spark's own classifiers.
+_MOST_UNINDEXED = 100
 
 
 def train(name: str, options: dict[str, Any], rows: Staged, resources: dict[str, Any]) -> Any:
     if _job.place()[0] == 0:
         wait_until_free(resources["checkpoint"])
     held_out = rows.validation and rows.validation.open()
-    return _train_for_first(name, options, rows.train.open(), held_out, resources)
+    # A container's limit counts the worker's Python too.
+    whole_process = SPARK_TASK in os.environ
+    return _train_for_first(name, options, rows.train.open(), held_out, resources, whole_process)
 
 
 def prediction_type(model: Model) -> str:
@@ -28,13 +35,31 @@ def prediction_type(model: Model) -> str:
     return "long" if any(type(each) is int and abs(each) > 2**53 for each in classes) else "double"
 
 
+def class_places(model: Model, indexed: int) -> tuple[list[int], int]:
+    """Return each class's place in a vector, and the vector's length.
+
+    Spark ML takes a label for its place, also when a fold lacks some of the ``indexed`` ones.
+    """
+    classes = model.classes
+    numbers = range(indexed or _MOST_UNINDEXED)
+    if classes and all(type(each) in (int, float) and each in numbers for each in classes):
+        return [int(each) for each in classes], indexed or int(max(classes)) + 1
+    return list(range(len(classes))), len(classes)
+
+
 class Predictor:
     """Gives the prediction, the probabilities and their logarithms: those that have ``names``."""
 
     def __init__(
-        self, model: Model, widths: dict[str, int | None], names: list[str], threads: int
+        self,
+        model: Model,
+        widths: dict[str, int | None],
+        names: list[str],
+        places: tuple[list[int], int],
+        threads: int,
     ) -> None:
         self._model, self._widths, self._names, self._threads = model, widths, names, threads
+        self._places, self._length = places
         # For a batch of nothing but null vectors.
         self._items = [name for name in model.features if name.rpartition("[")[0] in widths]
 
@@ -55,7 +80,8 @@ class Predictor:
             return [pa.array(values)] if self._names[0] else []
         kind = {"long": "int64"}.get(name := prediction_type(model), name)
         classes = pa.array(model.classes).cast(pa.type_for_alias(kind))
-        probabilities = values.reshape(len(likeliest), -1)
+        probabilities = np.zeros((len(likeliest), self._length))
+        probabilities[:, self._places] = values.reshape(len(likeliest), -1)
         logarithms = np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
         outputs = [classes.take(likeliest), *map(_vectors.from_matrix, (probabilities, logarithms))]
         return [each for name, each in zip(self._names, outputs, strict=True) if name]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import numbers
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pyspark.ml import Model
@@ -38,6 +39,13 @@ _ONLY_FOR_MODULES = (
     "tensorflow_dataset_prefetch_buffer_size",
 )
 _DRIVERS_OWN = ("store", "backend")
+# Those that must stay as they were, for a run to go on.
+_BINDING = (
+    *("feature_cols", "label_cols", "sample_weight_col", "categorical_cols", "continuous_cols"),
+    *("input_shapes", "label_shapes", "loader_options", "data_module", "transformation_fn"),
+    *("batch_size", "shuffle", "random_seed", "train_steps_per_epoch", "backward_passes_per_step"),
+    *("loss", "loss_constructors", "loss_weights", "train_minibatch_fn", "gradient_compression"),
+)
 
 
 class NeuralEstimator(SparkEstimator):
@@ -80,6 +88,15 @@ class NeuralEstimator(SparkEstimator):
         "compress_sparse_cols": Declared("Has no effect: vectors are staged as they are.", False),
     }
 
+    def fitMultiple(self, dataset: Any, paramMaps: Sequence[Mapping[Any, Any]]) -> Any:
+        shared = [each for each in paramMaps if self.getParam("run_id") not in each]
+        if self._value("run_id") and len(shared) > 1:
+            raise OptionError(
+                "With one run_id, each candidate would start from the weights of the one before. "
+                "Leave run_id unset for tuning."
+            )
+        return super().fitMultiple(dataset, paramMaps)
+
     def _checked_values(self) -> dict[str, Any]:
         values = {each.name: self._value(each.name) for each in self.params}
         for name in ("model", "feature_cols", "label_cols"):
@@ -121,24 +138,32 @@ def check_count(values: Mapping[str, Any], name: str, columns: str) -> None:
         )
 
 
+def _outline(value: Any) -> Any:
+    """Return it for JSON. Code counts by its name, so that a run can go on once it is mended."""
+    if isinstance(value, Mapping):
+        return {str(key): _outline(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_outline, value))
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, numbers.Real):
+        return repr(float(value))
+    return getattr(value, "__name__", type(value).__name__)
+
+
 class NeuralFit(Fit):
     depends_on_workers = True
     trainer: ClassVar[type[_training.Trainer]]
 
-    def __init__(self, estimator: NeuralEstimator, values: dict[str, Any], model: object) -> None:
-        """``model`` are plain values that tell it and its optimizer from others."""
+    def __init__(
+        self, estimator: NeuralEstimator, values: dict[str, Any], optimizer: Mapping[str, Any]
+    ) -> None:
+        """``optimizer`` has its name and its settings."""
         self._estimator, self._values = estimator, values
         self._pickled = _pickling.dumps(values, values.get("custom_objects"))
         self._label_types: list[str] = []
-        names = (
-            *("feature_cols", "label_cols", "sample_weight_col", "batch_size", "shuffle"),
-            *("random_seed", "train_steps_per_epoch", "backward_passes_per_step", "loader_options"),
-        )
-        self.options = {name: values[name] for name in names}
-        self.options |= {
-            "data_module": values["data_module"].__name__,
-            **json.loads(json.dumps(model)),
-        }
+        self.options = {name: _outline(values.get(name)) for name in _BINDING}
+        self.options |= {f"the optimizer's {key}": _outline(x) for key, x in optimizer.items()}
         self.variables = {} if values["use_gpu"] else {"CUDA_VISIBLE_DEVICES": "-1"}
 
     def request(self, frame: Any) -> Request:
@@ -258,7 +283,7 @@ class NeuralModel(Stage, Model):  # type: ignore[misc]
         return _frames.with_predictions(
             frame,
             list(dict.fromkeys(features)),
-            list(zip(names, spark_types, strict=True)),
+            list(map(types.StructField, names, spark_types)),
             predictor,
         )
 
@@ -288,7 +313,7 @@ def _probe(frame: Any, features: list[str], recipe: _predicting.Recipe) -> list[
 
     first = frame.select(columns).toDF(*(f"c{i}" for i in range(len(names)))).limit(1)
     with _shipping.own_errors_restored():
-        rows = first.mapInArrow(_shipping.shipped(describe), "found string").collect()
+        rows = _shipping.map_in_arrow(first, describe, "found string").collect()
     if not rows:
         raise DataError("The DataFrame has no row from which to learn the model's outputs.")
     return list(json.loads(rows[0][0]))

@@ -46,8 +46,15 @@ def outputs_for(recipe: Recipe, table: Any) -> list[NDArray[Any]]:
     width = sum(map(_sparse_width, table.select(dense).columns))
     rows = max(min(recipe.batch_size, _MOST_ITEMS // max(width, 1)), 1)
     batches = _columns.read_table(table, recipe.loader_options, rows)
-    parts = [[_to_matrix(x) for x in _latest[recipe.digest](batch)] for batch in batches]
+    parts = [_forward(_latest[recipe.digest], batch) for batch in batches]
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+def _forward(forward: Forward, batch: dict[str, Any]) -> list[NDArray[Any]]:
+    first = next(iter(batch.values()))
+    rows = len(first.offsets) - 1 if isinstance(first, _columns.Sparse) else len(first)
+    # A model that squeezes its outputs gives no axis for one row.
+    return [each.reshape(1, -1) if rows == 1 else _to_matrix(each) for each in forward(batch)]
 
 
 def _sparse_width(column: Any) -> int:
@@ -60,7 +67,6 @@ def _sparse_width(column: Any) -> int:
 
 
 def _to_matrix(output: NDArray[Any]) -> NDArray[Any]:
-    # A model that squeezes its output gives no axis for one row.
     return output.reshape(len(output) if output.ndim else 1, -1)
 
 

@@ -130,12 +130,14 @@ class Run:
         self._is_begun = True
         if has_progress or ("staged" in self._record and is_same_source and not changes):
             rows = self._record["staged"]["train"]["count"]
-            self._say(f"Going on with run {self.id!r}, on the {rows:,} rows that it began with.")
+            advice = "For other rows, set discard_checkpoint or another run_id."
             if not is_same_source:
-                self._warn(
-                    "The DataFrame reads other files than it did then, and they are not used. To "
-                    "use them, set discard_checkpoint or another run_id."
-                )
+                advice = f"The DataFrame reads other files now, which are not used. {advice}"
+            # At any verbosity, since nothing tells whether the DataFrame's rows have changed.
+            self._warn(
+                f"Run {self.id!r} is unfinished, and goes on with the {rows:,} rows that it began "
+                f"with. {advice}"
+            )
             return True
         self._drop_rows()
         token, commits = secrets.token_hex(8), self.commits()

@@ -47,7 +47,7 @@ def run(
         fn: What each worker runs. It, its arguments and its results are pickled.
         args: Its arguments.
         kwargs: Its keywords.
-        num_proc: The number of workers, each in a task. By default, one for each slot.
+        num_proc: The number of workers, each in a task. By default, Spark's parallelism.
         start_timeout: The seconds to wait for slots, and for workers to join. By default 600.
         use_mpi: Has no effect: the data travels over Gloo.
         use_gloo: Has no effect.

@@ -27,6 +27,13 @@ FORMAT_VERSION = 1
 
 _PICKLE = "pickle"
 _ROW_BYTES = 1 << 20
+# For hints, where the names are not alike.
+_FROM_MLLIB = {
+    "maxIter": "num_trees",
+    "stepSize": "learning_rate",
+    "minInstancesPerNode": "min_examples",
+    "validationIndicatorCol": "validation",
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,8 @@ class Stage(Params, MLWritable, MLReadable):  # type: ignore[misc]
         """Set any of the constructor's keywords. None stands for the default."""
         for name in params:
             if not self.hasParam(name):
-                near = difflib.get_close_matches(name, [each.name for each in self.params], 1)
+                own = [each.name for each in self.params]
+                near = difflib.get_close_matches(_FROM_MLLIB.get(name, name), own, 1)
                 advice = f" Did you mean {near[0]!r}?" if near else ""
                 raise OptionError(f"{type(self).__name__} has no parameter {name!r}.{advice}")
         self._set(**params)

@@ -99,9 +99,12 @@ def stage(selected: Any, request: Request, folders: tuple[str, str]) -> Staged:
 
     _files.write(_files.join(folders[0], _MARKER), b"")
     sent, vectors = _frames.for_arrow(selected)
-    work = _shipping.shipped(functools.partial(_write_partition, request, vectors, folders))
+    work = functools.partial(_write_partition, request, vectors, folders)
     with _shipping.own_errors_restored():
-        reports = [json.loads(row[0]) for row in sent.mapInArrow(work, "report string").collect()]
+        reports = [
+            json.loads(row[0])
+            for row in _shipping.map_in_arrow(sent, work, "report string").collect()
+        ]
     widths = {}
     for name in request.spread:
         found = {report["widths"][name] for report in reports} - {None}

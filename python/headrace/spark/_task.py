@@ -9,6 +9,7 @@ import json
 import os
 import socket
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -78,8 +79,8 @@ class _Task:
             self._check_in()
         try:
             endpoint = self._meet()
-            with self._relay:
-                report["failure"], report["culprit"], is_duplicate = self._launch(endpoint)
+            with self._relay, _scratch_folder() as scratch:
+                report["failure"], report["culprit"], is_duplicate = self._launch(endpoint, scratch)
             if is_duplicate and not report["failure"]:
                 # Spark takes the rows of whichever attempt ends first.
                 time.sleep(_SECONDS_FOR_ORIGINAL)
@@ -167,17 +168,17 @@ class _Task:
                 "in nics."
             ) from error
 
-    def _launch(self, endpoint: str) -> tuple[str, int, bool]:
+    def _launch(self, endpoint: str, scratch: str) -> tuple[str, int, bool]:
         order, context = self._order, self._context
         gpus = context.resources().get("gpu")
         variables = {
             _worker.SPARK_TASK: json.dumps({"gpus": list(gpus.addresses) if gpus else []}),
             "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(context.cpus()),
+            # Not TMPDIR, since YARN's folders have names too long for a socket's.
+            "HEADRACE_SCRATCH": scratch,
         }
         if order.executable is None:  # With what addPyFile has brought.
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        if scratch := os.environ.get("SPARK_LOCAL_DIRS"):
-            variables["TMPDIR"] = os.environ.get("TMPDIR") or scratch.split(",")[0]
         return _native.deputize(
             order.options,
             [order.executable or sys.executable, "-c", _worker.PROGRAM],
@@ -186,6 +187,12 @@ class _Task:
             self.rank,
             self._relay,
         )
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Spark removes it with the application's files, should the task be killed."""
+    within = os.getenv("HEADRACE_SCRATCH") or os.getenv("SPARK_LOCAL_DIRS", "").split(",")[0]
+    return tempfile.TemporaryDirectory(None, "headrace-", within or None, True)
 
 
 class _Dismissed(Exception):

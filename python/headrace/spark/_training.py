@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import itertools
 import json
@@ -12,20 +11,21 @@ import pickle
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from .. import _job
-from .._errors import DataError, SnapshotError
+from .._errors import SnapshotError
 from .._horovod import basics, calls
 from .._table import EmbeddingTable
 from .._table_checkpoint import TableCheckpoint
 from . import _files
 from ._record import wait_until_free
+from ._source import Source
 from ._staging import Staged
-from .common.datamodule import Batches, LoaderModule
+from .common.datamodule import LoaderModule
 
 STATE, PROGRESS = "pickle", "progress"
 
@@ -77,7 +77,7 @@ class Trainer:
     def load_own(self, state: Any) -> None:
         raise NotImplementedError
 
-    def begin(self, steps: int) -> None:
+    def begin(self, steps: int, is_resumed: bool) -> None:
         pass
 
     def begin_epoch(self, epoch: int, is_resumed: bool) -> None:
@@ -122,68 +122,10 @@ def train(pickled_job: bytes) -> Any:
         import multiprocessing
 
         multiprocessing.set_start_method(params.mp_start_method, force=True)
-    with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+    with tempfile.TemporaryDirectory(
+        prefix="headrace-", dir=os.getenv("HEADRACE_SCRATCH")
+    ) as folder:
         return _Loop(job, params, job.trainer(params, folder)).run()
-
-
-class _Source:
-    """A module's batches as one endless stream, which can go to any step."""
-
-    def __init__(self, data: Any, name: str) -> None:
-        self._data, self._name = data, name
-        self._is_own = isinstance(data, Batches)
-        self._has_state = hasattr(data, "state_dict") and hasattr(data, "load_state_dict")
-        self._stream = self._endless()
-        self._ahead: collections.deque[Any] = collections.deque()
-        self._taken = 0
-
-    def _endless(self) -> Iterator[Any]:
-        empty_passes = 0
-        while empty_passes < 2:  # A state may lie at the very end of one.
-            empty_passes += 1
-            for batch in _iterate(self._data):
-                empty_passes = 0
-                yield batch
-        raise DataError(
-            f"The data module's {self._name}() has run out after {self._taken:,} batches on rank "
-            f"{basics.rank()}. Return something that can be iterated again, or that never ends."
-        )
-
-    def peek(self) -> Any:
-        if not self._ahead:
-            self._ahead.append(next(self._stream))
-        return self._ahead[0]
-
-    def take(self) -> tuple[Any, float, int]:
-        batch = self._ahead.popleft() if self._ahead else next(self._stream)
-        self._taken += 1
-        return (batch, self._data.share, self._data.rows) if self._is_own else (batch, 1.0, 1)
-
-    def state(self) -> Any:
-        return self._data.state_dict() if self._has_state and not self._ahead else None
-
-    def go_to(self, step: int, state: Any = None) -> None:
-        if self._is_own and step != self._taken:
-            self._data.start_at(step)
-        elif state is not None:
-            self._data.load_state_dict(state)
-        else:
-            while self._taken < step:
-                self.take()
-            return
-        self._stream, self._taken = self._endless(), step
-        self._ahead.clear()
-
-    def next_pass(self, epoch: int, steps: int) -> Iterator[tuple[Any, float, int]]:
-        """For validation. Our own loader gives the same rows each time."""
-        self.go_to(0 if self._is_own else epoch * steps)
-        return (self.take() for _ in range(steps))
-
-
-def _iterate(data: Any) -> Iterator[Any]:
-    if isinstance(data, Iterable):
-        return iter(data)
-    return (data[index] for index in range(len(data)))
 
 
 @dataclass
@@ -203,6 +145,7 @@ class _Loop:
         self._steps = params.train_steps_per_epoch or self._count_steps(True)
         self._validation_steps = params.validation_steps_per_epoch or self._count_steps(False)
         self._saving_seconds = 0.0
+        self._has_diverged = False
         self._last_commit = self._last_line = time.monotonic()
 
     def _count_steps(self, is_training: bool) -> int:
@@ -219,12 +162,11 @@ class _Loop:
     def run(self) -> Any:
         trainer, progress = self._trainer, self._progress
         with self._make_module() as module:
-            self._source = _Source(module.train_data(), "train_data")
+            self._source = Source(module.train_data(), "train_data")
             has_held_out = self._job.rows.validation is not None
-            held_out = _Source(module.val_data(), "val_data") if has_held_out else None
+            held_out = Source(module.val_data(), "val_data") if has_held_out else None
             sample = self._source.peek()
             trainer.build(sample)
-            trainer.begin(self._steps)
             self._store = TableCheckpoint(self._job.checkpoint, trainer.tables())
             progress = self._progress = self._resume() or progress
             while progress.epoch < self._params.epochs and not progress.has_stopped:
@@ -280,13 +222,17 @@ class _Loop:
         calls.barrier()
         found = self._store.restore() if self._is_first or self._trainer.tables() else None
         extras: Mapping[str, bytes] | None = calls.broadcast_object(found, 0, "commit")
+        progress = _Progress(**json.loads(extras[PROGRESS])) if extras else _Progress("")
+        goes_on = progress.token == self._job.token
+        self._trainer.begin(self._steps, goes_on)
         if extras is None:
             return None
-        progress = _Progress(**json.loads(extras[PROGRESS]))
-        goes_on = progress.token == self._job.token
         self._trainer.load(pickle.loads(extras[STATE]), goes_on)
         if not goes_on:
-            self._say("Starting from the weights and the optimizer that the run ended with.")
+            self._warn(
+                "The run_id is that of a finished run, so this fit starts from its weights and "
+                "optimizer. To start anew, set discard_checkpoint."
+            )
             return None
         if progress.epoch + (progress.step > 0) > self._params.epochs:
             raise SnapshotError(
@@ -295,12 +241,11 @@ class _Loop:
             )
         own, position = pickle.loads(_job.own_part(extras) or b"")
         self._source.go_to(progress.epoch * self._steps + progress.step, position)
-        # Last, since a module may draw random numbers on its way there.
         self._trainer.load_own(own)
         self._say(f"Resuming at step {progress.step + 1:,} of epoch {progress.epoch + 1}.")
         return progress
 
-    def _run_epoch(self, held_out: _Source | None) -> None:
+    def _run_epoch(self, held_out: Source | None) -> None:
         trainer, progress = self._trainer, self._progress
         title = f"Epoch {progress.epoch + 1} of {self._params.epochs}"
         trainer.begin_epoch(progress.epoch, progress.step > 0)
@@ -308,6 +253,13 @@ class _Loop:
             batch, share, rows = self._source.take()
             loss = trainer.train(batch, progress.step, share, rows)
             progress.step += 1
+            if not math.isfinite(loss) and not self._has_diverged:
+                self._has_diverged = True
+                self._warn(
+                    f"The loss is {loss} at step {progress.step:,} of epoch {progress.epoch + 1}. "
+                    "A null among floats comes as NaN: fill it, as with loader_options="
+                    "{'fill_value': 0}. Otherwise, lower the learning rate."
+                )
             is_due = self._agree()
             is_within = progress.step < self._steps and not progress.has_stopped
             if is_due and is_within and trainer.can_commit(progress.step):
@@ -350,6 +302,10 @@ class _Loop:
         self._last_line = time.monotonic()
         if self._is_first and self._params.verbose:
             print(line, file=sys.stderr, flush=True)
+
+    def _warn(self, line: str) -> None:
+        if self._is_first:
+            print(f"Warning: {line}", file=sys.stderr, flush=True)
 
 
 def _describe(entry: Any, prefix: str = "") -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,9 +23,20 @@ def declared(model: keras.Model, side: str) -> list[Any] | None:
         return None
 
 
-def _in_order(names: Sequence[str], own_names: Sequence[str]) -> list[str]:
-    """Columns go by their places, unless they have the very names of the model's."""
-    return list(own_names if sorted(own_names) == sorted(names) else names)
+def keys_of(model: keras.Model, side: str) -> list[str]:
+    """Return those of a dict of several ``inputs`` or ``outputs``, in Keras's order."""
+    structure = getattr(model, f"_{side}_struct", None)
+    return sorted(structure) if isinstance(structure, dict) and len(structure) > 1 else []
+
+
+def _by_keys(model: keras.Model, side: str, option: str, names: Sequence[str]) -> list[str]:
+    keys = keys_of(model, side)
+    if keys and keys != sorted(names):
+        raise OptionError(
+            f"The model's {side} are a dict, which has no order, and its keys {keys} are not the "
+            f"{option} {list(names)}. Name the columns as the keys, or make the {side} a list."
+        )
+    return keys
 
 
 class Inputs:
@@ -40,7 +52,9 @@ class Inputs:
             )
         self._specs = inputs or [None] * len(names)
         self._structure = getattr(model, "_inputs_struct", None)
-        self.names = _in_order(names, [each.name for each in inputs or ()])
+        own = _by_keys(model, "inputs", "feature_cols", names) or [x.name for x in inputs or ()]
+        # Columns go by their places, unless they have the very names of the inputs.
+        self.names = list(own if sorted(own) == sorted(names) else names)
 
     def loader_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return them with what the model's inputs ask for: text as it is, and sparse vectors."""
@@ -96,11 +110,14 @@ class Inputs:
             refuse_to_truncate(converted, f"Column {name!r}")
         return converted
 
-    def forward(self, columns: Mapping[str, Any]) -> list[Any]:
-        return self.predict(self(columns))
+    def forward(self, labels: Sequence[str], columns: Mapping[str, Any]) -> list[Any]:
+        return self.predict(labels, self(columns))
 
-    def predict(self, inputs: Any) -> list[Any]:
-        outputs = keras.tree.flatten(self._model.predict_on_batch(inputs))
+    def predict(self, labels: Sequence[str], inputs: Any) -> list[Any]:
+        """Return the outputs in the order of the labels."""
+        found = self._model.predict_on_batch(inputs)
+        is_named = isinstance(found, dict) and sorted(found) == sorted(labels)
+        outputs = keras.tree.flatten([found[name] for name in labels] if is_named else found)
         return [np.asarray(x, None if x.dtype.kind in "biuf" else np.float32) for x in outputs]
 
 
@@ -134,8 +151,7 @@ class Labels:
             )
         self._shapes = dict(zip(names, shapes or (), strict=False))
         self._structure = getattr(model, "_outputs_struct", None)
-        keys = sorted(self._structure) if isinstance(self._structure, dict) else []
-        self.names = _in_order(names, keys)
+        self.names = _by_keys(model, "outputs", "label_cols", names) or list(names)
         self._specs = dict(zip(self.names, outputs or [None] * len(names), strict=True))
 
     def __call__(self, columns: Mapping[str, Any]) -> Any:
@@ -154,5 +170,5 @@ class Labels:
         return label.reshape(len(label), *shape) if is_alike else label  # type: ignore[misc]
 
 
-def make_forward(*arguments: Any) -> Any:
-    return Inputs(*arguments).forward
+def make_forward(labels: Sequence[str], *arguments: Any) -> Any:
+    return functools.partial(Inputs(*arguments).forward, labels)

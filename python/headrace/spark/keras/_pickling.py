@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +16,7 @@ from ... import keras as _layers  # noqa: F401  It registers DynamicEmbedding.
 
 _FILE = "model.keras"
 _CONFIGURED = (keras.optimizers.Optimizer, keras.metrics.Metric, keras.losses.Loss)
+_renaming = threading.Lock()
 
 
 def reduce(value: Any, custom_objects: dict[str, Any]) -> tuple[Any, ...] | None:
@@ -21,9 +24,26 @@ def reduce(value: Any, custom_objects: dict[str, Any]) -> tuple[Any, ...] | None
         return None
     known = known_objects(value) | custom_objects
     if isinstance(value, keras.Model):
-        files = _packing.files_of(lambda folder: value.save(os.path.join(folder, _FILE)))
-        return load_model, (files, known)
-    return load_object, (type(value), value.get_config(), known)
+        with lambdas_named(value) as lambdas:
+            files = _packing.files_of(lambda folder: value.save(os.path.join(folder, _FILE)))
+        return load_model, (files, known | lambdas)
+    with lambdas_named(value) as lambdas:
+        return load_object, (type(value), value.get_config(), known | lambdas)
+
+
+@contextlib.contextmanager
+def lambdas_named(value: Any) -> Iterator[dict[str, Any]]:
+    """Within it, Keras saves them by the names given, and not as code without its globals."""
+    with _renaming:
+        found = [each for each in _foreign_objects(value, set()) if each.__name__ == "<lambda>"]
+        named = {f"lambda_{index}": each for index, each in enumerate(found)}
+        for name, each in named.items():
+            each.__name__ = name
+        try:
+            yield named
+        finally:
+            for each in found:
+                each.__name__ = "<lambda>"
 
 
 def known_objects(value: Any) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from ...keras._variables import assign, random_state, set_random_state, tables_i
 from .. import _predicting
 from .._training import Trainer
 from ._inputs import Inputs, Labels
+from ._pickling import lambdas_named
 
 
 def compile_model(params: SimpleNamespace, wrap: Any = lambda optimizer: optimizer) -> None:
@@ -32,9 +33,10 @@ def compile_model(params: SimpleNamespace, wrap: Any = lambda optimizer: optimiz
     optimizer = (
         model.optimizer if params.optimizer is None else keras.optimizers.get(params.optimizer)
     )
-    config = keras.saving.deserialize_keras_object(
-        model.get_compile_config() or {}, params.known_objects, safe_mode=False
-    )
+    with lambdas_named(model) as lambdas:
+        config = model.get_compile_config() or {}
+    known = params.known_objects | lambdas
+    config = keras.saving.deserialize_keras_object(config, known, safe_mode=False)
     given = {name: getattr(params, name) for name in ("loss", "loss_weights", "metrics")}
     config |= {name: value for name, value in given.items() if value not in (None, [])}
     model.compile(**config | {"optimizer": wrap(optimizer), "steps_per_execution": 1})
@@ -147,7 +149,7 @@ class KerasTrainer(Trainer):
     def tables(self) -> dict[str, EmbeddingTable]:
         return tables_in(self._model)
 
-    def begin(self, steps: int) -> None:
+    def begin(self, steps: int, is_resumed: bool) -> None:
         model, is_first = self._model, basics.rank() == 0
         boards = [each for each in self._users if isinstance(each, keras.callbacks.TensorBoard)]
         for board in boards:
@@ -155,6 +157,8 @@ class KerasTrainer(Trainer):
         for each in self._users:
             if isinstance(each, hvd.callbacks.LearningRateScheduleCallback):
                 each.initial_lr = rate_of(model.optimizer) or each.initial_lr
+            if isinstance(each, keras.callbacks.CSVLogger):
+                each.append |= is_resumed
         if (best := self.params.checkpoint_callback) is not None:
             name = "best.weights.h5" if getattr(best, "save_weights_only", False) else "best.keras"
             self._best_path = best.filepath = os.path.join(self.local_folder, name)
@@ -201,7 +205,8 @@ class KerasTrainer(Trainer):
                 self._model.optimizer.learning_rate = rate
             return
         for callback, saved in zip(self._users, state["callbacks"], strict=False):
-            vars(callback).update(saved)
+            if not isinstance(callback, keras.callbacks.CSVLogger):  # Its state is its file.
+                vars(callback).update(saved)
         if state["best"] is not None and self._best_path:
             pathlib.Path(self._best_path).write_bytes(state["best"])
 
@@ -242,7 +247,7 @@ class KerasTrainer(Trainer):
         with self._counted(share):
             self._logs = self._model.train_on_batch(*self._unpack(batch), return_dict=True)
         self._callbacks.on_train_batch_end(step, self._logs)
-        return float(self._logs.get("loss", np.nan))
+        return float(self._logs.get("loss", 0.0))
 
     def can_commit(self, steps: int) -> bool:
         passes = self.params.backward_passes_per_step
@@ -288,4 +293,6 @@ class KerasTrainer(Trainer):
         if basics.rank() == 0 and os.path.isfile(self._best_path):
             model.load_weights(self._best_path)
         self._set_mode(False)
-        return _predicting.describe(self._inputs.predict(self._unpack(batch)[0]))
+        return _predicting.describe(
+            self._inputs.predict(self.params.label_cols, self._unpack(batch)[0])
+        )

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 
 from ..._errors import OptionError
 from ..._keywords import to_names
@@ -17,7 +18,7 @@ from ...keras._variables import tables_in
 from .._estimator import Fit
 from .._neural import NeuralEstimator, NeuralFit, NeuralModel
 from .._stage import Declared
-from ._inputs import Inputs, Labels, make_forward
+from ._inputs import Inputs, Labels, keys_of, make_forward
 from ._pickling import known_objects
 from ._trainer import KerasTrainer, compile_model, load_state, rate_of
 from .datamodule import LoaderDataModule
@@ -61,11 +62,17 @@ class KerasEstimator(NeuralEstimator):
             values["optimizer"] = None  # It comes with the model, and keeps its state.
         optimizer = keras.optimizers.get(optimizer)
         inputs = Inputs(model, values["feature_cols"], None)
-        values["label_cols"] = Labels(model, values["label_cols"], values["label_shapes"]).names
+        labels = values["label_cols"]
+        Labels(model, labels, values["label_shapes"])
+        # Keras would match a list to the sorted keys.
+        for name in ("loss", "loss_weights", "metrics") if keys_of(model, "outputs") else ():
+            if isinstance(values[name], list | tuple) and len(values[name]) == len(labels):
+                values[name] = dict(zip(labels, values[name], strict=True))
         values["loader_options"] = inputs.loader_options(values["loader_options"])
         values["known_objects"] = known_objects(model) | values["custom_objects"]
         values["floatx"] = keras.config.floatx()
-        fit = _KerasFit(self, values, {"optimizer": [type(optimizer).__name__, rate_of(optimizer)]})
+        settings = {key: x for key, x in optimizer.get_config().items() if np.isscalar(x)}
+        fit = _KerasFit(self, values, settings | {"name": type(optimizer).__name__})
         fit.variables = {**_variables(), **fit.variables, **values["backend_env"]}
         return fit
 
@@ -110,4 +117,5 @@ class KerasModel(NeuralModel):
         return Inputs(*self._inputs()).loader_options(super()._loader_options())
 
     def _predictor(self) -> tuple[Any, dict[str, str]]:
-        return functools.partial(make_forward, *self._inputs()), _variables()
+        labels = to_names("label_columns", self._value("label_columns") or ())
+        return functools.partial(make_forward, labels, *self._inputs()), _variables()

@@ -50,9 +50,9 @@ class TorchEstimator(NeuralEstimator):
             raise OptionError("callbacks are for Keras. Use train_minibatch_fn.")
         check_count(values, "input_shapes", "feature_cols")
         check_count(values, "loss_weights", "label_cols")
-        groups = {f"metrics[{index}]": group for index, group in enumerate(values["metrics"])}
+        metrics = {f"metrics[{index}]": group for index, group in enumerate(values["metrics"])}
         for name, each in {
-            **groups,
+            **metrics,
             **{x: values[x] for x in ("loss", "loss_constructors")},
         }.items():
             if each is not None and not all(map(callable, as_list(each))):
@@ -60,8 +60,9 @@ class TorchEstimator(NeuralEstimator):
             if len(as_list(each)) > 1:
                 check_count(values | {name: each}, name, "label_cols")
         values["optimizer"] = optimizer = _for_model(optimizer, model)
-        rates = [str(group.get("lr")) for group in optimizer.param_groups]
-        return _TorchFit(self, values, {"optimizer": [type(optimizer).__name__, *rates]})
+        groups = optimizer.param_groups
+        settings = {key: [str(group.get(key)) for group in groups] for key in optimizer.defaults}
+        return _TorchFit(self, values, settings | {"name": type(optimizer).__name__})
 
 
 def _for_model(optimizer: Any, model: torch.nn.Module) -> Any:
