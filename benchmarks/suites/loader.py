@@ -78,7 +78,7 @@ def _speed(bench: Bench, table: Table) -> Section:
 
 
 def _mixed(bench: Bench, table: Table) -> Section:
-    section = Section(f"Loading: {table.title}", COLUMNS, note="100 columns of seven types.")
+    section = Section(f"Loading: {table.title}", COLUMNS, note="100 columns of six types.")
     names = ("pyarrow, decoding only", "headrace, unshuffled", "headrace")
     results = [_measure(bench, name, table, EPOCHS, section) for name in names]
     scan, _, shuffled = (result["seconds"] if result else None for result in results)
