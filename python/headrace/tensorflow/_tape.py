@@ -69,7 +69,7 @@ class _Tape:
             return own
         rule = self._rule
         if (layers := sys.modules.get("headrace.keras._embedding")) is not None:
-            layers.share_tables(tf.nest.flatten(sources), rule.divisor)
+            layers.share_tables(tf.nest.flatten(sources), rule.divisor, lambda: 1.0)
         combined = combine(tf.nest.flatten(own), rule, lambda *x: rule.combine("gradients", *x))
         return tf.nest.pack_sequence_as(own, combined)
 
