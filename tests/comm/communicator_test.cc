@@ -136,7 +136,9 @@ TEST(Communicator, AnErrorOfOneRankReachesTheOthersAndTheJobGoesOn) {
 }
 
 TEST(Communicator, ARankThatLeavesOrStallsIsNamed) {
-  run_ranks(3, [](const auto& comm) {
+  std::latch joined(3);  // A failure also ends the start of a rank that lags.
+  run_ranks(3, [&](const auto& comm) {
+    joined.arrive_and_wait();
     if (comm->rank() == 1) return;
     EXPECT_TRUE(refuses<WorkerError>("Rank 1 has left", [&] { comm->barrier(); }));
   });
