@@ -25,6 +25,7 @@ from benchmarks.suites import (
     spark,
     speed,
     workers,
+    workflow,
 )
 
 SUITES = {
@@ -34,11 +35,12 @@ SUITES = {
     "checkpoint": checkpoint.run,
     "accuracy": accuracy.run,
     "loader": loader.run,
+    "workflow": workflow.run,
     "embedding": embedding.run,
     "workers": workers.run,
     "spark": spark.run,
 }
-HEADRACE_ONLY = ("memory", "checkpoint", "loader", "embedding", "workers", "spark")
+HEADRACE_ONLY = ("memory", "checkpoint", "loader", "workflow", "embedding", "workers", "spark")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -35,6 +35,33 @@ WIDER_TYPES = {
     "pad": "Mapping[str, int] | Iterable[str]",
     "stack": "Mapping[str, str | Iterable[str]] | Iterable[str]",
 }
+# For each type that an operator can declare: Python's, and the words of the reference.
+OP_TYPES = {
+    "bool": ("bool", "switch"),
+    "int": ("int", "integer"),
+    "float": ("float", "number"),
+    "str": ("str", "text"),
+    "dtype": ("Any", "type"),
+    "value": ("float | str", "number or text"),
+    "dict": ("Mapping[str, Any]", "dict"),
+    "list[str]": ("str | Iterable[str]", "names"),
+    "list[int]": ("int | Iterable[int]", "integers"),
+    "list[float]": ("Iterable[float] | Callable[[str], Iterable[float]]", "numbers"),
+    "columns": ("Columns", "names, or a graph"),
+    "table": ("Any", "table"),
+    "tables": ("Mapping[str, Any]", "dict of tables"),
+    "function": ("Callable[..., Any]", "function"),
+    "renaming": ("Callable[[str], str]", "function"),
+    "condition": ("Expression | Callable[..., Any]", "expression or function"),
+    "expressions": ("Expression", "expressions"),
+}
+# From these on, NVTabular has other arguments in the same places.
+FIRST_KEYWORDS = {
+    "Categorify": "dtype",
+    "ColumnSimilarity": "left_rows",
+    "JoinGroupby": "name_sep",
+    "TargetEncoding": "name_sep",
+}
 
 
 def default_of(field: Field) -> str:
@@ -43,6 +70,8 @@ def default_of(field: Field) -> str:
 
 
 def python_type(field: Field) -> str:
+    if field in CATALOG["write"] and field["name"] == "shuffle":
+        return "bool | Enum"
     if field["name"] in WIDER_TYPES:
         return WIDER_TYPES[field["name"]]
     if "choices" in field:
@@ -69,12 +98,17 @@ def own_resources(table: str) -> list[Field]:
     return [field for field in CATALOG[table] if field not in CATALOG["resources"]]
 
 
+def writing() -> list[Field]:
+    return [*CATALOG["write"], *own_resources("write_resources")]
+
+
 def keyword_types() -> str:
     # batch_size is a plain argument in Python.
     loading = [*CATALOG["loader"][1:], *own_resources("loader_resources")]
     header = (
         f'"""{NOTICE}"""\n\n'
         "from collections.abc import Iterable, Mapping\n"
+        "from enum import Enum\n"
         "from os import PathLike\n"
         "from typing import Literal, TypedDict"
     )
@@ -87,6 +121,7 @@ def keyword_types() -> str:
             own_resources("train_resources"),
         ),
         typed_dict("EvaluateKeywords", "Resources", "How to evaluate.", CATALOG["evaluate"]),
+        typed_dict("WriteKeywords", "Resources", "How Parquet is written.", writing()),
         typed_dict("ReadOptions", "TypedDict", "How files are read.", CATALOG["read"]),
         typed_dict("LoaderOptions", "Resources", "What a loader gives, and to whom.", loading),
         typed_dict(
@@ -122,12 +157,77 @@ def optimizer_classes() -> str:
     return "\n\n\n".join([header, *classes]) + "\n"
 
 
+def arguments_of(op: Field) -> list[Field]:
+    return [field for field in op["options"] if field["name"] != "takes_frame"]
+
+
+def parameter(field: Field) -> str:
+    declared = field["type"].removesuffix(" by column")
+    kind = "str | PathLike[str]" if field["name"] == "out_path" else OP_TYPES[declared][0]
+    if declared != field["type"]:
+        kind += f" | Mapping[str, {kind.partition(' | Callable')[0]}]"
+    default = tuple(value) if isinstance(value := field["default"], list) else value
+    if field["required"]:
+        return f"{field['name']}: {kind}"
+    kind += " | None" if kind != "Any" else ""
+    return f"{field['name']}: {kind} = {repr(default).replace(chr(39), chr(34))}"
+
+
+def operator_class(op: Field) -> str:
+    fields = arguments_of(op)
+    parameters = ["self", *map(parameter, fields), "**borrowed: Any"]
+    if op["name"] in FIRST_KEYWORDS:
+        place = [field["name"] for field in fields].index(FIRST_KEYWORDS[op["name"]])
+        parameters.insert(1 + place, "*")
+    if op["name"] == "Compute":
+        parameters = ["self", "/", "**expressions: Expression"]
+    lines = [f"class {op['name']}(Operator):"]
+    described = [field | {"default": None} for field in fields]
+    lines += docstring(op["help"], described) if fields else [f'    """{op["help"]}"""', ""]
+    lines += ["    def __init__(", *(f"        {each}," for each in parameters), "    ) -> None:"]
+    lines += ["        arguments = {" if fields else "        arguments: dict[str, Any] = {}"]
+    lines += [f'            "{field["name"]}": {field["name"]},' for field in fields]
+    lines += ["        }"] * bool(fields)
+    borrowed = "{}" if op["name"] == "Compute" else "borrowed"
+    return "\n".join([*lines, f'        super().__init__("{op["name"]}", arguments, {borrowed})'])
+
+
+def operator_classes() -> str:
+    names = sorted([*(op["name"] for op in CATALOG["ops"]), "Operator", "get_embedding_sizes"])
+    header = (
+        f'"""The operators of a ``Workflow``.\n\n{NOTICE}\n"""\n\n'
+        "from __future__ import annotations\n\n"
+        "from collections.abc import Callable, Iterable, Mapping\n"
+        "from os import PathLike\n"
+        "from typing import Any\n\n"
+        "from ._expression import Expression\n"
+        "from ._graph import Columns\n"
+        "from ._operator import Operator\n"
+        "from ._workflow import get_embedding_sizes\n\n"
+        "__all__ = [\n" + "".join(f'    "{name}",\n' for name in names) + "]"
+    )
+    return "\n\n\n".join([header, *map(operator_class, CATALOG["ops"])]) + "\n"
+
+
 def values_of(field: Field) -> str:
-    if "choices" in field:
-        return ", ".join(f"`{choice}`" for choice in field["choices"])
-    kinds = {"bool": "switch", "int": "integer", "float": "number", "str": "text"}
-    kind = kinds.get(field["type"], "names")
-    return f"{kind}, {field['range']}" if "range" in field else kind
+    declared = field["type"].removesuffix(" by column")
+    kind = ", ".join(f"`{choice}`" for choice in field.get("choices", [])) or OP_TYPES[declared][1]
+    kind += f", {field['range']}" if "range" in field and field["low"] >= 0 else ""
+    return kind + ", or a dict by column" * (declared != field["type"])
+
+
+def operators_section() -> str:
+    lead = "The arguments of the [operators](operators.md) in `hr.ops`, in their order."
+    lines = ["## Operators", "", lead, ""]
+    lines += ["| Operator | Name | Values | Default | Meaning |", "|---|---|---|---|---|"]
+    for op in CATALOG["ops"]:
+        for place, field in enumerate(arguments_of(op)):
+            value = field["default"][0] if isinstance(field["default"], list) else field["default"]
+            default = f"`{value}`" if isinstance(value, str) else default_of({"default": value})
+            cells = [op["name"] * (place == 0), f"`{field['name']}`", values_of(field)]
+            cells += ["required" if field["required"] else default, field["help"]]
+            lines.append(f"| {' | '.join(cells).replace('<', '&lt;')} |")
+    return "\n".join(lines)
 
 
 def section(title: str, lead: str, fields: list[Field]) -> str:
@@ -167,6 +267,13 @@ def reference_page() -> str:
             CATALOG["loader"] + own_resources("loader_resources"),
         ),
         section(
+            "Writing Parquet",
+            "For `to_parquet` and `headrace transform`, beside the resources. See "
+            "[Workflows](workflows.md#writing-parquet).",
+            writing(),
+        ),
+        operators_section(),
+        section(
             "EmbeddingTable",
             "For `hr.EmbeddingTable(...)`, which also takes an `optimizer` and the resources. See "
             "[Embedding tables](embeddings.md).",
@@ -184,7 +291,7 @@ def reference_page() -> str:
         section("Resources", "For every call that reads data.", CATALOG["resources"]),
         section(
             "Resources of training",
-            "For `train`, beside those above.",
+            "For `train` and a workflow's `fit`, beside those above.",
             own_resources("train_resources"),
         ),
         section(
@@ -201,6 +308,7 @@ def generated_files() -> dict[Path, str]:
     return {
         ROOT / "python/headrace/_options.py": keyword_types(),
         ROOT / "python/headrace/optimizers.py": optimizer_classes(),
+        ROOT / "python/headrace/ops.py": operator_classes(),
         ROOT / "docs/reference.md": reference_page(),
     }
 

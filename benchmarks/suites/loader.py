@@ -1,16 +1,13 @@
 """Batches for a training loop, beside other loaders, and inside a small budget."""
 
 import json
-import subprocess
-import sys
 import sysconfig
-import venv
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from benchmarks import loaders
 from benchmarks.bench import Bench
+from benchmarks.environments import python_for
 from benchmarks.report import Section, Target, ratio
 from benchmarks.tables import TRAIN_SEED, Table
 
@@ -20,19 +17,6 @@ TRIES = 5
 ENOUGH_SECONDS = 25
 BUDGET_MIB = 512
 BOUNDED = "headrace in 512 MiB"
-# They need old versions of pyarrow, so each has an environment of its own.
-OLD = ["numpy<2", "setuptools<80"]
-APART = {
-    "petastorm": ["petastorm==0.13.1", "pyarrow==10.0.1", "pandas<2.2", *OLD],
-    "merlin": [
-        "merlin-dataloader==23.8.0",
-        "pyarrow==12.0.1",
-        "dask==2023.9.2",
-        "distributed==2023.9.2",
-        "dask-cuda==23.10.0",
-        *OLD,
-    ],
-}
 COLUMNS = {"Loader": "{}", "Seconds": "{:.1f}", "M rows/s": "{:.2f}", "Growth MiB": "{:,.0f}"}
 
 
@@ -100,8 +84,7 @@ def _memory(bench: Bench, table: Table) -> Section:
 def _measure(
     bench: Bench, name: str, table: Table, epochs: int, section: Section
 ) -> dict[str, Any] | None:
-    library = name.partition(",")[0]
-    python = _environment(bench, library) if library in APART else Path(sys.executable)
+    python = python_for(bench, name.partition(",")[0])
     if python is None:
         return None
     # The environments apart borrow PyTorch from this one.
@@ -119,17 +102,3 @@ def _measure(
         [name, result["seconds"], result["rows"] / result["seconds"] / 1e6, result["mib"]]
     )
     return result
-
-
-def _environment(bench: Bench, library: str) -> Path | None:
-    folder = bench.data / "environments" / library
-    python, ready = folder / "bin" / "python", folder / "ready"
-    if not ready.exists():
-        # With the pip that Python brings, since newer ones refuse Merlin's metadata.
-        venv.create(folder, clear=True, with_pip=True)
-        install = [str(python), "-m", "pip", "install", "--quiet", *APART[library]]
-        if subprocess.run(install, stdout=sys.stderr, check=False).returncode:
-            bench.failures.append(f"installing {library}")
-            return None
-        ready.touch()
-    return python

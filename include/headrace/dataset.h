@@ -10,6 +10,7 @@
 #include "headrace/expression.h"
 #include "headrace/read_options.h"
 #include "headrace/resources.h"
+#include "headrace/write_options.h"
 
 struct ArrowArrayStream;  // https://arrow.apache.org/docs/format/CStreamInterface.html
 
@@ -73,9 +74,15 @@ class Dataset {
   /// Fills `out` with a stream of all rows in order. The caller releases it.
   void to_arrow(ArrowArrayStream* out, const Resources& resources = {}) const;
 
+  /// Writes a folder that appears whole or not at all, in place of an earlier one that this wrote.
+  /// After a crash, the same call goes on from the last finished file.
+  void to_parquet(const std::string& path, const WriteOptions& options = {},
+                  const WriteResources& resources = {}) const;
+
   /// For the engine.
   explicit Dataset(std::shared_ptr<Source> source) : source_(std::move(source)) {}
   Source& source() const { return *source_; }
+  const std::shared_ptr<Source>& shared_source() const { return source_; }
 
  private:
   std::shared_ptr<Source> source_;

@@ -9,3 +9,4 @@
 #include "headrace/loader.h"
 #include "headrace/model.h"
 #include "headrace/resources.h"
+#include "headrace/workflow.h"

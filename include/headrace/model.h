@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "headrace/dataset.h"
 #include "headrace/field.h"
 #include "headrace/resources.h"
+#include "headrace/workflow.h"
 
 namespace headrace {
 
@@ -47,7 +49,7 @@ class Model {
   /// "classification" or "regression".
   std::string task() const;
   const std::string& label() const;
-  /// The columns that prediction needs, sorted by name.
+  /// The columns that prediction needs, sorted by name. With a workflow, those that it reads.
   std::vector<std::string> features() const;
   /// In sorted order, as text. Empty for regression.
   const std::vector<std::string>& classes() const;
@@ -55,6 +57,10 @@ class Model {
   const std::map<std::string, std::vector<double>>& history() const;
   /// A JSON object, as `headrace inspect --json` prints it.
   std::string describe() const;
+
+  /// The same model behind a fitted workflow that gives its features, so that it takes raw rows.
+  [[nodiscard]] Model with_workflow(const Workflow& workflow) const;
+  const std::optional<Workflow>& workflow() const { return workflow_; }
 
   Predictions predict(const Dataset& data, const Resources& resources = {}) const;
 
@@ -75,6 +81,7 @@ class Model {
 
  private:
   std::shared_ptr<const Predictor> predictor_;
+  std::optional<Workflow> workflow_;
 };
 
 }  // namespace headrace

@@ -13,5 +13,6 @@ void bind_job(nb::module_& module);
 void bind_launch(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_workflow(nb::module_& module);
 
 }  // namespace headrace::python

@@ -87,11 +87,23 @@ void make_expression(Expression* self, const char* operation, nb::handle value,
 }
 
 nb::capsule to_stream(const Dataset& data) {
-  schema(data);  // The scan of a CSV file happens here, where Ctrl-C can stop it.
   nb::capsule capsule = empty_capsule<ArrowArrayStream>();
   auto* stream = open_capsule<ArrowArrayStream>(capsule);
-  without_gil([&] { data.to_arrow(stream); });
+  Resources resources;
+  supervise(resources, OnTerminate::kEndAtOnce, [&] { data.to_arrow(stream, resources); });
   return capsule;
+}
+
+struct WriteKeywords : WriteOptions, WriteResources {
+  static constexpr auto fields() {
+    return std::tuple_cat(WriteOptions::fields(), WriteResources::fields());
+  }
+};
+
+void to_parquet(const Dataset& data, nb::handle path, const nb::dict& keywords) {
+  auto given = options_from_json<WriteKeywords>(to_json(keywords));
+  const std::string folder = to_bytes(path);
+  supervise(given, OnTerminate::kEndAtOnce, [&] { data.to_parquet(folder, given, given); });
 }
 
 }  // namespace
@@ -111,6 +123,7 @@ void bind_dataset(nb::module_& module) {
       .def("head", &Dataset::head)
       .def("sample", &Dataset::sample)
       .def("split", split_views)
+      .def("to_parquet", to_parquet)
       .def("to_stream", to_stream);
 }
 

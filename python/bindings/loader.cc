@@ -50,6 +50,14 @@ class PythonLoader {
     mailbox_->show_waiting();
   }
 
+  PythonLoader(const PythonLoader&) = delete;
+  PythonLoader& operator=(const PythonLoader&) = delete;
+
+  // Its threads may be waiting for the GIL, to call a workflow's function.
+  ~PythonLoader() {
+    without_gil([&] { loader_.reset(); });
+  }
+
   Loader& loader() { return *loader_; }
 
   nb::object next() {

@@ -5,6 +5,7 @@
 #include "call.h"
 #include "catalog/catalog.h"
 #include "core/options.h"
+#include "model/learner.h"
 
 namespace headrace::python {
 namespace {
@@ -18,16 +19,15 @@ void check_learner(const char* name, const nb::dict& options) {
   make_learner(name, to_json(options));
 }
 
-Model train(const char* name, const nb::dict& options, const Dataset& data,
-            const Dataset* validation_data, const nb::dict& keywords, bool whole_process) {
+Model train(const char* name, const nb::dict& options, const Workflow* workflow,
+            const Dataset& data, const Dataset* validation_data, const nb::dict& keywords,
+            bool whole_process) {
   const auto learner = make_learner(name, to_json(options));
   auto resources = options_of<TrainResources>(keywords);
   resources.whole_process = whole_process;
   std::optional<Model> model;
-  supervise(resources, OnTerminate::kStopFirst, [&] {
-    model = validation_data != nullptr ? learner->train(data, *validation_data, resources)
-                                       : learner->train(data, resources);
-  });
+  supervise(resources, OnTerminate::kStopFirst,
+            [&] { model = train_with(*learner, workflow, data, validation_data, resources); });
   return *model;
 }
 
@@ -97,13 +97,18 @@ void bind_model(nb::module_& module) {
       .def("features", [](const Model& model) { return to_str_list(model.features()); })
       .def("classes", [](const Model& model) { return to_str_list(model.classes()); })
       .def("describe", [](const Model& model) { return to_str(model.describe()); })
+      .def("with_workflow", &Model::with_workflow)
+      .def("workflow",
+           [](const Model& model) {
+             return model.workflow() ? nb::cast(Workflow(*model.workflow())) : nb::none();
+           })
       .def("history", history)
       .def("predict", predict)
       .def("predict_to_file", predict_to_file)
       .def("evaluate", evaluate);
   module.def("check_learner", check_learner);
-  module.def("train", train, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-             nb::arg());
+  module.def("train", train, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
+             nb::arg(), nb::arg());
 }
 
 }  // namespace headrace::python

@@ -6,7 +6,7 @@ Example:
     >>> model.evaluate("test/")["auc"]
 """
 
-from . import _native, optimizers
+from . import _native, io, ops, optimizers
 from ._dataset import Dataset
 from ._errors import (
     DataError,
@@ -18,22 +18,27 @@ from ._errors import (
     WorkerError,
 )
 from ._expression import Expression, col
+from ._graph import ColumnSelector, Graph
 from ._launch import run
 from ._learners import GradientBoostedTrees, Learner
 from ._loader import Loader
 from ._model import Model
+from ._schema import Tags
 from ._table import EmbeddingTable
 from ._table_checkpoint import TableCheckpoint
+from ._workflow import Workflow
 
 __version__: str = _native.version
 
 __all__ = [
+    "ColumnSelector",
     "DataError",
     "Dataset",
     "EmbeddingTable",
     "Error",
     "Expression",
     "GradientBoostedTrees",
+    "Graph",
     "IoError",
     "Learner",
     "Loader",
@@ -42,8 +47,12 @@ __all__ = [
     "ResourceError",
     "SnapshotError",
     "TableCheckpoint",
+    "Tags",
     "WorkerError",
+    "Workflow",
     "col",
+    "io",
+    "ops",
     "optimizers",
     "run",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import json
 import numbers
 import os
@@ -17,6 +18,7 @@ from ._expression import Expression
 from ._keywords import (
     READ,
     RESOURCES,
+    WRITE,
     Path,
     convert,
     drop_without_effect,
@@ -24,7 +26,8 @@ from ._keywords import (
     to_names,
     to_path,
 )
-from ._options import ReadOptions, Resources
+from ._launch import run_as_one, starts_workers
+from ._options import ReadOptions, Resources, WriteKeywords
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,6 +56,7 @@ _MERLINS_TUNING = (
     "part_mem_fraction",
     "row_groups_per_part",
 )
+_MERLINS_WRITING = ("cats", "conts", "labels", "num_threads", "out_files_per_proc", "method")
 
 
 class Dataset:
@@ -158,6 +162,29 @@ class Dataset:
             view._recipe = (_part, (self, shares, seed, index))
         return views
 
+    def to_parquet(self, output_path: Path, **keywords: Unpack[WriteKeywords]) -> None:
+        """Write a folder of Parquet files, which appears whole or not at all.
+
+        It replaces an earlier output. After a crash the same call goes on from the last file.
+
+        Args:
+            output_path: The folder.
+            **keywords: ``output_files``, ``shuffle`` with ``seed``, ``partition_on`` and
+                ``row_group_size``, the resources, and ``workers``.
+
+        Raises:
+            IoError: If the folder holds something else.
+        """
+        given = dict(keywords)
+        drop_without_effect(given, _MERLINS_WRITING)
+        if isinstance(given.get("shuffle"), enum.Enum):
+            given["shuffle"] = True
+        arguments = (self, to_path(output_path), convert(given, WRITE))
+        if starts_workers(arguments[2]):
+            run_as_one(_write, arguments, given["workers"])
+        else:
+            _write(*arguments)
+
     def _view(self, native: _native.Dataset, method: str, *arguments: object) -> Dataset:
         view = Dataset(self)
         view._native = native
@@ -177,6 +204,10 @@ class Dataset:
 
     def __repr__(self) -> str:
         return self._text
+
+
+def _write(data: Dataset, path: str, keywords: dict[str, object]) -> None:
+    data._native.to_parquet(path, keywords)
 
 
 def _reopen(paths: list[str], options: Any) -> Dataset:

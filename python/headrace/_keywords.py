@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -34,6 +35,8 @@ LAUNCH = _by_name(CATALOG["launch"])
 TABLE = _by_name(CATALOG["table"])
 TABLE_RESOURCES = _by_name(CATALOG["table_resources"])
 OPTIMIZERS = {each["name"]: _by_name(each["options"]) for each in CATALOG["optimizers"]}
+WRITE = _by_name(CATALOG["write"] + CATALOG["write_resources"])
+OPS = {each["name"]: _by_name(each["options"]) for each in CATALOG["ops"]}
 
 # The engine takes these as lists of "name:value", and Python also as dicts.
 PAIRED = ("column_types", "dtypes", "fill_values", "pad", "stack")
@@ -61,12 +64,14 @@ def convert(keywords: Mapping[str, object], table: Table) -> dict[str, object]:
     }
 
 
-def drop_without_effect(keywords: dict[str, Any], names: Iterable[str]) -> None:
+def drop_without_effect(
+    keywords: dict[str, Any], names: Iterable[str], stacklevel: int = 3
+) -> None:
     """Remove the arguments that only tuned an older tool, and warn once of each."""
     for name in names:
         if keywords.pop(name, None) is not None and name not in _warned:
             _warned.add(name)
-            warnings.warn(f"{name} has no effect in Headrace. Remove it.", stacklevel=3)
+            warnings.warn(f"{name} has no effect in Headrace. Remove it.", stacklevel=stacklevel)
 
 
 def to_names(option: str, value: object) -> list[str]:
@@ -93,6 +98,21 @@ def to_path(path: object) -> str:
     if not text or "\0" in text:
         raise OptionError(f"{text!r} is not a path. Name a file or a folder.")
     return text
+
+
+def to_plain(name: str, value: Any) -> Any:
+    """Return what JSON can hold."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        raise OptionError(f"{name} holds {value}, but its numbers must be finite.")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): to_plain(name, each) for key, each in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return [to_plain(name, each) for each in value]
+    raise OptionError(f"{name} holds a {type(value).__name__}, but must hold numbers or text.")
 
 
 def _paired(name: str, value: Any) -> list[str]:

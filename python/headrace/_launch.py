@@ -60,6 +60,12 @@ def run(
     return _launch(task, convert(given, LAUNCH), variables, executable, as_one=False)
 
 
+def starts_workers(resources: Mapping[str, object]) -> bool:
+    """Whether a call has to start the workers that it asks for."""
+    workers = resources.get("workers")
+    return isinstance(workers, int) and workers > 1 and _native.job_size() == 1
+
+
 def run_as_one(fn: Callable[..., T], args: tuple[Any, ...], workers: object) -> T:
     """Like a plain call: only rank 0 is heard, and Headrace's errors keep their types."""
     task = _worker.pack(fn, args, {}, is_own=True)

@@ -9,9 +9,10 @@ from . import _job, _native
 from ._dataset import Data, Dataset
 from ._errors import OptionError
 from ._keywords import LEARNERS, TRAIN_RESOURCES, convert
-from ._launch import run_as_one
+from ._launch import run_as_one, starts_workers
 from ._model import Model
 from ._options import GradientBoostedTreesOptions, TrainResources
+from ._workflow import Workflow
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -33,6 +34,8 @@ class Learner:
         self,
         data: Data,
         validation_data: Data | None = None,
+        *,
+        workflow: Workflow | None = None,
         **resources: Unpack[TrainResources],
     ) -> Model:
         """Return a model of ``data``. The same rows and options give the same model.
@@ -42,6 +45,8 @@ class Learner:
         Args:
             data: A ``Dataset``, or anything that one can be made from.
             validation_data: Rows for early stopping, in place of a share of ``data``.
+            workflow: Makes the features, and goes into the model, which then takes raw rows. One
+                that is not fitted is fitted on ``data``, as a copy.
             **resources: What the call may use, such as ``threads``, ``memory="1GiB"`` and a
                 ``checkpoint`` folder, from which the same call goes on after a crash. Outside a
                 job, ``workers`` starts that many processes, each with a copy of any frame.
@@ -60,11 +65,12 @@ class Learner:
         converted = convert(resources, TRAIN_RESOURCES)
         rows = Dataset(data)
         held_out = None if validation_data is None else Dataset(validation_data)
-        arguments = (self._name, self._options, rows, held_out, converted)
-        workers = converted.get("workers")
-        if not isinstance(workers, int) or workers <= 1 or _native.job_size() > 1:
+        if not isinstance(workflow, Workflow | None):
+            raise OptionError(f"workflow is {workflow!r}, but must be an hr.Workflow.")
+        arguments = (self._name, self._options, workflow, rows, held_out, converted)
+        if not starts_workers(converted):
             return _train(*arguments)
-        return cast(Model, run_as_one(_train_for_first, arguments, workers))
+        return cast(Model, run_as_one(_train_for_first, arguments, converted["workers"]))
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
@@ -74,13 +80,16 @@ class Learner:
 def _train(
     name: str,
     options: dict[str, object],
+    workflow: Workflow | None,
     rows: Dataset,
     held_out: Dataset | None,
     resources: dict[str, object],
     whole_process: bool = False,
 ) -> Model:
     validation = None if held_out is None else held_out._native
-    return Model(_native.train(name, options, rows._native, validation, resources, whole_process))
+    steps = workflow and workflow._native
+    native = _native.train(name, options, steps, rows._native, validation, resources, whole_process)
+    return Model(native, workflow and workflow._functions)
 
 
 def _train_for_first(*arguments: Any) -> Model | None:

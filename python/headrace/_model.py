@@ -14,6 +14,7 @@ from ._dataset import Data, Dataset
 from ._errors import OptionError
 from ._keywords import EVALUATE, RESOURCES, Path, convert, to_names, to_path
 from ._options import EvaluateKeywords, Resources
+from ._workflow import Functions, Workflow
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,9 +36,14 @@ class Model:
 
     __module__ = "headrace"
 
-    def __init__(self, native: _native.Model) -> None:
+    def __init__(self, native: _native.Model, functions: Functions | None = None) -> None:
         if not isinstance(native, _native.Model):
             raise OptionError("A model comes from a learner's train() or from Model.load(path).")
+        self._functions = dict(functions or {})
+        if functions:
+            if (steps := native.workflow()) is None:
+                raise OptionError("functions are for a workflow, but the model holds none.")
+            native = native.with_workflow(Workflow._of(steps, functions)._native)
         self._native = native
         label_type = self.describe()["label_type"]
         classes = [_CLASS_PARSERS[label_type](text) for text in native.classes()]
@@ -46,29 +52,47 @@ class Model:
             self._classes = np.array(classes, object)
 
     @classmethod
-    def load(cls, path: Path) -> Model:
+    def load(cls, path: Path, functions: Functions | None = None) -> Model:
         """Read a folder that ``save`` or ``headrace train`` wrote.
+
+        Args:
+            path: The folder.
+            functions: The Python functions that its workflow calls, by name.
 
         Raises:
             SnapshotError: If the folder holds no intact model.
         """
-        return cls(_native.Model.load(to_path(path)))
+        return cls(_native.Model.load(to_path(path)), functions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the files of ``save``, so later releases read it too."""
-        return Model._from_files, (self._to_files(),)
+        return Model._from_files, (self._to_files(), self._functions)
 
     def _to_files(self) -> dict[str, bytes]:
-        return _packing.files_of(self.save)
+        return _packing.files_of(self._native.save)
 
     @classmethod
-    def _from_files(cls, files: dict[str, bytes]) -> Model:
+    def _from_files(cls, files: dict[str, bytes], functions: Functions | None = None) -> Model:
         with _packing.unpacked(files) as folder:
-            return cls.load(folder)
+            return cls.load(folder, functions)
 
     def save(self, path: Path) -> None:
         """Write a folder. A crash or an error leaves the model that was there, or this one."""
         self._native.save(to_path(path))
+        if workflow := self.workflow:
+            workflow._warn_of_functions()
+
+    @property
+    def workflow(self) -> Workflow | None:
+        """A copy of the workflow that makes its features, if it has one."""
+        native = self._native.workflow()
+        return native and Workflow._of(native, self._functions)
+
+    def with_workflow(self, workflow: Workflow) -> Model:
+        """Return this model behind the fitted workflow that gave its features."""
+        if not isinstance(workflow, Workflow):
+            raise OptionError(f"workflow is {workflow!r}, but must be an hr.Workflow.")
+        return Model(self._native.with_workflow(workflow._native), workflow._functions)
 
     @property
     def task(self) -> str:
@@ -82,7 +106,7 @@ class Model:
 
     @property
     def features(self) -> list[str]:
-        """The columns that prediction needs, sorted by name."""
+        """The columns that prediction needs, sorted by name. With a workflow, raw ones."""
         return self._native.features()
 
     @property

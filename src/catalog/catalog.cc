@@ -8,12 +8,15 @@
 #include "core/text.h"
 #include "embedding/options.h"
 #include "embedding/table_snapshot.h"
+#include "features/workflow/op_kind.h"
+#include "features/workflow/stored.h"
 #include "forest/booster.h"
 #include "forest/forest.h"
 #include "forest/training_cache.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/loader.h"
 #include "model/learner.h"
+#include "runtime/ranks.h"
 
 namespace headrace {
 namespace {
@@ -52,7 +55,7 @@ Snapshot open_intact(FileSystem& files, const std::string& folder, const Snapsho
   const auto snapshot = Snapshot::open(
       files, folder, kind, {[&](const std::string& found) { damage.push_back(found); }});
   if (!snapshot && !damage.empty()) {
-    fail<SnapshotError>("{} Restore the {} from a copy, or train it again.", damage[0], kind.name);
+    fail<SnapshotError>("{} Restore the {} from a copy, or make it again.", damage[0], kind.name);
   }
   if (!snapshot && files.info(folder).kind == FileInfo::Kind::kMissing) {
     fail<IoError>("There is no {} at {}: no such folder.", kind.name, quote(folder));
@@ -62,8 +65,8 @@ Snapshot open_intact(FileSystem& files, const std::string& folder, const Snapsho
                         quote(folder), kind.name, kind.name);
   }
   if (!snapshot) {
-    fail<SnapshotError>("{} holds no {}. Name a folder that training wrote.", quote(folder),
-                        kind.name);
+    fail<SnapshotError>("{} holds no {}. Name a folder that {} wrote.", quote(folder), kind.name,
+                        kind.name == kWorkflowKind.name ? "its save" : "training");
   }
   for (const std::string& found : damage) {
     Progress(resources.quiet, resources.on_message)
@@ -81,7 +84,9 @@ Model load_model(std::string folder, const RequireMemory& require) {
     fail<SnapshotError>("{} was made by learner {}, which this Headrace does not have. Upgrade it.",
                         quote(folder), quote(info.learner));
   }
-  return Model(entry->load(std::move(info), snapshot, require));
+  const Model model(entry->load(std::move(info), snapshot, require));
+  return has_workflow(snapshot) ? model.with_workflow(read_workflow(snapshot, files->is_remote()))
+                                : model;
 }
 
 // Beside the model and not in it, whether it is named as "model/" or ".".
@@ -133,7 +138,10 @@ Json describe_catalog() {
           {"table", describe_options<EmbeddingOptions>()},
           {"table_resources", describe_options<EmbeddingResources>()},
           {"launch", describe_options<LaunchOptions>()},
-          {"optimizers", describe_optimizers()}};
+          {"optimizers", describe_optimizers()},
+          {"write", describe_options<WriteOptions>()},
+          {"write_resources", describe_options<WriteResources>()},
+          {"ops", describe_ops()}};
 }
 
 std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options) {
@@ -146,6 +154,12 @@ std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options
 
 Model Model::load(const std::string& path) {
   return load_model(path, [](size_t) {});
+}
+
+Workflow Workflow::load(const std::string& path) {
+  std::string folder = path;
+  const auto files = file_system_for(folder);
+  return read_workflow(open_intact(*files, folder, kWorkflowKind, {}), files->is_remote());
 }
 
 Model load_model_within(const std::string& path, const Resources& resources) {
@@ -169,12 +183,14 @@ Json inspect(const std::string& path, const ReadOptions& options, const Resource
     return described;
   }
   if (kind == kTablesKind.name) return describe_tables(*files, folder, resources);
+  if (kind == kWorkflowKind.name) return Json::parse(Workflow::load(path).describe());
   if (kind) return Json::parse(load_model_within(path, resources).describe());
   return Json::parse(Dataset(path, options).describe(resources));
 }
 
-Model train_and_save(const Learner& learner, const Dataset& data, const Dataset* validation_data,
-                     const std::string& output, TrainResources resources) {
+Model train_and_save(const Learner& learner, const Workflow* workflow, const Dataset& data,
+                     const Dataset* validation_data, const std::string& output,
+                     TrainResources resources) {
   std::string folder = output;
   const auto files = file_system_for(folder, resources.scratch);
   const bool own_checkpoint = resources.checkpoint.empty();
@@ -182,15 +198,15 @@ Model train_and_save(const Learner& learner, const Dataset& data, const Dataset*
   refuse_inside(folder, "checkpoint", resources.checkpoint);
   refuse_inside(folder, "cache", resources.cache);
   refuse_inside(folder, "scratch", resources.scratch);
-  const auto comm = communicator_for(resources);
+  check_options(resources);
+  const auto comm = communicator_for(resources.workers, resources.stop);
   std::optional<Model> model;
   comm->together("for training", [&] {
     if (Communicator alone; comm->rank() == 0) {
       const SnapshotWriter trial(*files, alone, folder, kModelKind);
     }
-    model = validation_data != nullptr ? learner.train(data, *validation_data, resources)
-                                       : learner.train(data, resources);
-    if (comm->rank() == 0) save_model(model->predictor(), *files, folder);
+    model = train_with(learner, workflow, data, validation_data, resources);
+    if (comm->rank() == 0) save_model(*model, *files, folder);
     comm->barrier();
   });
   if (comm->rank() != 0) return *model;

@@ -13,7 +13,7 @@ namespace headrace {
 
 /// Every option table, each as `describe_options` gives it:
 /// {"learners": [{name, class_name, help, options}], "resources", "train_resources", "evaluate",
-/// "read", "loader", "loader_resources"}. The first learner is the default.
+/// "read", "loader", "ops" and so on}. The first learner is the default.
 Json describe_catalog();
 
 /// Throws OptionError for an unknown learner, an unknown option or a bad value.
@@ -22,12 +22,13 @@ std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options
 /// `Model::load`, which first refuses a model that does not fit the budget.
 Model load_model_within(const std::string& path, const Resources& resources);
 
-/// Describes what is at `path`. Its "kind" is "data", "model" or "checkpoint".
+/// Describes what is at `path`. Its "kind" is "data", "model", "workflow" or the like.
 Json inspect(const std::string& path, const ReadOptions& options, const Resources& resources);
 
 /// The `train` command. Refuses an unusable `output` before it trains. Unless `resources` name
 /// another folder it checkpoints in `output`.checkpoint, which goes once the model is saved.
-Model train_and_save(const Learner& learner, const Dataset& data, const Dataset* validation_data,
-                     const std::string& output, TrainResources resources);
+Model train_and_save(const Learner& learner, const Workflow* workflow, const Dataset& data,
+                     const Dataset* validation_data, const std::string& output,
+                     TrainResources resources);
 
 }  // namespace headrace

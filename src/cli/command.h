@@ -62,6 +62,11 @@ std::string spell_flag(std::string name);
 /// Throws what makes the command end with the job's status.
 void throw_if_failed(const LaunchOutcome& outcome);
 
+/// If `workers` calls for it, runs this very command in each, where it finds the job in the
+/// environment, and returns true.
+bool runs_on_workers(const std::string& command, const Arguments& arguments,
+                     std::optional<int> workers);
+
 /// Ends the command with that status, when a worker has already said why.
 struct QuietExit : std::exception {
   explicit QuietExit(int status) : status(status) {}
@@ -85,6 +90,7 @@ Command train_command();
 Command predict_command();
 Command evaluate_command();
 Command inspect_command();
+Command transform_command();
 Command run_command();
 
 }  // namespace headrace::cli

@@ -94,7 +94,7 @@ void run(const Arguments& arguments) {
 
 Command inspect_command() {
   return {.name = "inspect",
-          .summary = "Describe data, a model, a checkpoint or embedding tables.",
+          .summary = "Describe data, a model, a workflow, a checkpoint or embedding tables.",
           .operands = {"PATH..."},
           .groups = {{"Flags", describe_options<FormatFlags>()},
                      {"Reading", describe_options<ReadOptions>()},

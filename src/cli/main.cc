@@ -15,7 +15,7 @@ std::string overview(const std::vector<Command>& commands) {
       "Train tabular models on data that does not fit in memory.\n\n"
       "Usage: headrace COMMAND ...\n\nCommands:\n";
   for (const Command& command : commands) {
-    text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<11}{}\n", command.name, command.summary);
   }
   return text +
          "\nDATA is a Parquet or CSV file, a folder, a glob or a URI, or several of them.\n"
@@ -23,8 +23,8 @@ std::string overview(const std::vector<Command>& commands) {
 }
 
 void dispatch(std::span<const std::string> words) {
-  const std::vector<Command> commands = {train_command(), predict_command(), evaluate_command(),
-                                         inspect_command(), run_command()};
+  const std::vector<Command> commands = {train_command(),   predict_command(),   evaluate_command(),
+                                         inspect_command(), transform_command(), run_command()};
   std::vector<std::string> names;
   names.reserve(commands.size());
   for (const Command& command : commands) names.push_back(command.name);

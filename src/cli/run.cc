@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 
 #include "cli/command.h"
 #include "comm/launcher.h"
@@ -106,6 +107,25 @@ void throw_if_failed(const LaunchOutcome& outcome) {
   if (outcome.was_stopped) throw Interrupted("Interrupted.");
   if (outcome.is_wrong_call()) throw OptionError(outcome.failure);
   throw WorkerError(outcome.failure);
+}
+
+bool runs_on_workers(const std::string& command, const Arguments& arguments,
+                     std::optional<int> workers) {
+  if (workers.value_or(1) == 1 || job_from_environment().workers > 1) return false;
+  Launch job{.command = {std::filesystem::read_symlink("/proc/self/exe"), command},
+             .shows_only_first = true,
+             .stop_signal = stop_signal};
+  static_cast<JobOptions&>(job.options) = job_options_from_environment();
+  job.options.num_proc = workers;
+  job.command.insert(job.command.end(), arguments.words.begin(), arguments.words.end());
+  const LaunchOutcome outcome = launch(job);
+  const int first = outcome.statuses[0];
+  const bool has_spoken =
+      first == kExitFailed || first == kExitWrongCall || first == kExitInterrupted;
+  if (has_spoken && job.options.transport != "mpi")
+    throw QuietExit(outcome.was_stopped ? kExitInterrupted : first);
+  throw_if_failed(outcome);
+  return true;
 }
 
 Command run_command() {

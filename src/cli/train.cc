@@ -1,5 +1,3 @@
-#include <filesystem>
-
 #include "catalog/catalog.h"
 #include "cli/command.h"
 
@@ -9,6 +7,7 @@ namespace {
 struct TrainFlags {
   std::string output;
   std::string learner;
+  std::string workflow;
   std::vector<std::string> validation_data;
 
   static constexpr auto fields() {
@@ -19,28 +18,15 @@ struct TrainFlags {
               "Folder for the model. Required. Until the model is saved, checkpoints are kept "
               "beside it, in a folder that ends in .checkpoint."},
         Field{"learner", &Self::learner, any(), "Kind of model. By default, the first."},
+        Field{"workflow", &Self::workflow, any(),
+              "A saved workflow that makes the features. It is fitted on DATA if it has not been, "
+              "and goes into the model."},
         Field{"validation_data", &Self::validation_data, any(),
               "Rows for early stopping, in place of a share of DATA. Takes all words up to the "
               "next flag."},
     };
   }
 };
-
-// Runs this very command in each worker, where it finds the job in the environment.
-void train_on_workers(const Arguments& arguments, int workers) {
-  Launch job{.command = {std::filesystem::read_symlink("/proc/self/exe"), "train"},
-             .shows_only_first = true,
-             .stop_signal = stop_signal};
-  static_cast<JobOptions&>(job.options) = job_options_from_environment();
-  job.options.num_proc = workers;
-  job.command.insert(job.command.end(), arguments.words.begin(), arguments.words.end());
-  const LaunchOutcome outcome = launch(job);
-  const int first = outcome.statuses[0];
-  const bool has_spoken =
-      first == kExitFailed || first == kExitWrongCall || first == kExitInterrupted;
-  if (!has_spoken || job.options.transport == "mpi") return throw_if_failed(outcome);
-  throw QuietExit(outcome.was_stopped ? kExitInterrupted : first);
-}
 
 void train(const Arguments& arguments) {
   const auto flags = arguments.options<TrainFlags>();
@@ -51,16 +37,16 @@ void train(const Arguments& arguments) {
   for (const Json& learner : learners) options.update(arguments.among(learner["options"]));
   const auto learner = make_learner(
       flags.learner.empty() ? learners[0]["name"].get<std::string>() : flags.learner, options);
-  if (resources.workers > 1 && job_from_environment().workers == 1) {
-    return train_on_workers(arguments, *resources.workers);
-  }
+  if (runs_on_workers("train", arguments, resources.workers)) return;
 
   const auto reading = arguments.options<ReadOptions>();
   const Dataset data(arguments.operands, reading);
   std::optional<Dataset> validation_data;
   if (!flags.validation_data.empty()) validation_data.emplace(flags.validation_data, reading);
-  train_and_save(*learner, data, validation_data ? &*validation_data : nullptr, flags.output,
-                 resources);
+  std::optional<Workflow> workflow;
+  if (!flags.workflow.empty()) workflow = Workflow::load(flags.workflow);
+  train_and_save(*learner, workflow ? &*workflow : nullptr, data,
+                 validation_data ? &*validation_data : nullptr, flags.output, resources);
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ enum class Purpose : uint8_t {
   kRowOrder = 11,
   kInitialRow = 12,
   kRowRounding = 13,
+  kFold = 14,
+  kWrittenOrder = 15,
 };
 
 constexpr uint64_t random_key(uint64_t seed, Purpose purpose, uint64_t step = 0) {

@@ -19,6 +19,10 @@ class ColumnView final : public ForwardingSource {
   bool may_hold_nulls(size_t i) const override { return source_->may_hold_nulls(columns_.at(i)); }
   std::string remark(size_t i) const override { return source_->remark(columns_.at(i)); }
 
+  bool has_tag(size_t i, std::string_view tag) const override {
+    return source_->has_tag(columns_.at(i), tag);
+  }
+
   uint64_t fingerprint() override {
     uint64_t hash = source_->fingerprint();
     for (const std::string& name : names_) hash = hash_bytes(name, hash);

@@ -105,8 +105,9 @@ void add_text(const Value& value, TextWriter& out) {
   }
 }
 
-ArrayPointer to_numbers(const Decoded& in, const Source& source, size_t column, uint64_t first_row,
-                        arrow::MemoryPool* pool) {
+using RefuseText = std::function<void(int64_t row, std::string_view text)>;
+
+ArrayPointer to_numbers(const Decoded& in, arrow::MemoryPool* pool, const RefuseText& refuse) {
   const Type::type id = in.outer()->type_id();
   if (id == Type::FLOAT || id == Type::DOUBLE || id == Type::INT32 || id == Type::INT64) {
     return in.outer();
@@ -122,7 +123,7 @@ ArrayPointer to_numbers(const Decoded& in, const Source& source, size_t column, 
       if (const auto number = number_of(get(place))) {
         numbers[row] = *number;
       } else if constexpr (kGivesText<Get>) {
-        refuse_number(source, column, first_row + row, get(place));
+        refuse(row, get(place));
       }
     }
   });
@@ -239,9 +240,19 @@ ArrayPointer convert(const ArrayPointer& array, const Source& source, ColumnRequ
                      uint64_t first_row, arrow::MemoryPool* pool) {
   const Decoded in(array);
   if (request.reading == Reading::kText) return to_text(in, pool);
-  return request.reading == Reading::kNumber
-             ? to_numbers(in, source, request.index, first_row, pool)
-             : to_native(in, source, request.index, first_row, pool);
+  if (request.reading == Reading::kNative)
+    return to_native(in, source, request.index, first_row, pool);
+  return to_numbers(in, pool, [&](int64_t row, std::string_view text) {
+    refuse_number(source, request.index, first_row + row, text);
+  });
+}
+
+ArrayPointer as_text(const ArrayPointer& array, arrow::MemoryPool* pool) {
+  return to_text(Decoded(array), pool);
+}
+
+ArrayPointer as_numbers(const ArrayPointer& array, arrow::MemoryPool* pool) {
+  return to_numbers(Decoded(array), pool, nullptr);
 }
 
 size_t conversion_bytes(const arrow::DataType& type, Reading reading, size_t rows,

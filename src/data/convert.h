@@ -19,6 +19,10 @@ void check_readable(const Source& source, std::span<const ColumnRequest> columns
 ArrayPointer convert(const ArrayPointer& array, const Source& source, ColumnRequest request,
                      uint64_t first_row, arrow::MemoryPool* pool);
 
+/// What `convert` gives for kText, and for kNumber if `array` holds no text.
+ArrayPointer as_text(const ArrayPointer& array, arrow::MemoryPool* pool);
+ArrayPointer as_numbers(const ArrayPointer& array, arrow::MemoryPool* pool);
+
 /// The most memory that `convert` takes for `rows` values with `text_bytes` of strings among them.
 size_t conversion_bytes(const arrow::DataType& type, Reading reading, size_t rows,
                         size_t text_bytes);

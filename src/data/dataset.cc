@@ -168,6 +168,7 @@ std::vector<Dataset> Dataset::split(const std::vector<double>& fractions, uint64
 void Dataset::to_arrow(ArrowArrayStream* out, const Resources& resources) const {
   Context context(resources);
   source_->prepare(context);
+  source_->load(context);
   const auto stream = std::make_shared<TableStream>(source_, context.budget(), resources.scratch);
   check(arrow::ExportRecordBatchReader(stream, out), "stream " + source_->description());
 }

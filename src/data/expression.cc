@@ -27,7 +27,7 @@ enum class Kind : uint8_t { kBoolean, kInteger, kFloat, kMoment, kText, kNull };
 
 }  // namespace
 
-struct Condition::Term {
+struct Formula::Term {
   std::string operation;
   Kind kind = Kind::kFloat;
   bool is_float32 = false;
@@ -42,7 +42,7 @@ struct Condition::Term {
 
 namespace {
 
-using Term = Condition::Term;
+using Term = Formula::Term;
 
 // Booleans are 0 and 1. Missing is NaN, or empty text.
 struct Values {
@@ -214,6 +214,7 @@ Values load(const Term& term, const Rows& rows) {
                            : out.numbers.assign(rows.count, kMissing);
   const ArrayPointer array =
       rows.batch.data->column(static_cast<int>(rows.first_column + term.column));
+  if (array->type_id() == arrow::Type::NA) return out;
   const Presence present(*array);
   visit_values(*array, [&]<class Get>(Get get) {
     using Value = std::invoke_result_t<Get, int64_t>;
@@ -275,7 +276,7 @@ Values combine_numbers(const Term& term, Values a, const Values& b) {
       x = compute(operation, x, y);
       if (std::abs(x) >= 0x1p64L) {
         fail<DataError>(
-            "A filter's {} gives an integer of more than 64 bits. Take a remainder first.",
+            "An expression's {} gives an integer of more than 64 bits. Take a remainder first.",
             operation);
       }
     } else {
@@ -382,17 +383,52 @@ void check_columns(const Expression& expression, Source& source) {
   for (const Expression& operand : node.operands) check_columns(operand, source);
 }
 
-Condition::Condition(const Expression& expression, Source& source)
-    : root_(std::make_unique<Term>(Binder(source, columns_).bind(expression))) {
-  Binder::require_boolean(*root_, expression);
+Formula::Formula(const Expression& expression, Source& source)
+    : expression_(expression),
+      root_(std::make_unique<Term>(Binder(source, columns_).bind(expression))) {}
+
+void Formula::require_condition() const { Binder::require_boolean(*root_, expression_); }
+
+TypePointer Formula::type() const {
+  if (root_->kind == Kind::kText) {
+    fail<DataError>(
+        "{} gives text, but must give numbers or booleans. To copy a column, use Rename.",
+        quote(to_string(expression_)));
+  }
+  if (root_->kind == Kind::kBoolean) return arrow::boolean();
+  return root_->kind == Kind::kInteger ? arrow::int64() : arrow::float64();
 }
 
-Condition::~Condition() = default;
+ArrayPointer Formula::compute(const Batch& batch, arrow::MemoryPool* pool) const {
+  ArrayWriter out(batch.rows(), batch.rows() * sizeof(int64_t), pool);
+  std::fill_n(out.values<int64_t>(), batch.rows(), 0);
+  for (size_t begin = 0; begin < batch.rows(); begin += kRowsAtOnce) {
+    const size_t count = std::min(kRowsAtOnce, batch.rows() - begin);
+    size_t row = begin;
+    for (const Number x : evaluate(*root_, {batch, 0, begin, count}).numbers) {
+      if (std::isnan(x)) {
+        out.set_missing(row);
+      } else if (root_->kind == Kind::kBoolean) {
+        out.values<uint64_t>()[row / 64] |= uint64_t{x != 0} << row % 64;
+      } else if (root_->kind != Kind::kInteger) {
+        out.values<double>()[row] = static_cast<double>(x);
+      } else if (x >= -0x1p63L && x < 0x1p63L) {
+        out.values<int64_t>()[row] = static_cast<int64_t>(x);
+      } else {
+        fail<DataError>("{} gives {:.0f}, which is beyond int64. Multiply by 1.0 for a float.",
+                        quote(to_string(expression_)), x);
+      }
+      ++row;
+    }
+  }
+  return out.finish(type(), batch.rows());
+}
 
-size_t Condition::memory_bytes() const { return (root_->depth + 2) * kRowsAtOnce * sizeof(Number); }
+Formula::~Formula() = default;
 
-void Condition::find_rows(const Batch& batch, size_t first_column,
-                          std::vector<int32_t>& rows) const {
+size_t Formula::memory_bytes() const { return (root_->depth + 2) * kRowsAtOnce * sizeof(Number); }
+
+void Formula::find_rows(const Batch& batch, size_t first_column, std::vector<int32_t>& rows) const {
   for (size_t begin = 0; begin < batch.rows(); begin += kRowsAtOnce) {
     const size_t count = std::min(kRowsAtOnce, batch.rows() - begin);
     const Values values = evaluate(*root_, {batch, first_column, begin, count});

@@ -13,6 +13,10 @@ class ForwardingSource : public Source {
   bool reads_file(const std::string& path) const override { return inner().reads_file(path); }
   bool needs_scan() const override { return inner().needs_scan(); }
   void prepare(Context& context) override { inner().prepare(context); }
+  void load(Context& context) const override { inner().load(context); }
+  bool has_tag(size_t index, std::string_view tag) const override {
+    return inner().has_tag(index, tag);
+  }
   const std::vector<Column>& schema() const override { return inner().schema(); }
   const std::vector<Piece>& pieces() const override { return inner().pieces(); }
   std::string locate(uint64_t row) const override { return inner().locate(row); }

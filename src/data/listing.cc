@@ -93,6 +93,11 @@ class Lister {
                     quote(folder), kMostDepth);
     }
     std::vector<FolderEntry> entries = files_->list_with_info(folder);
+    if (std::ranges::count(entries, kIncompleteName, &FolderEntry::name) > 0) {
+      fail<DataError>(
+          "{} holds {}, so its files are not all there. Finish the write, or run it again.",
+          quote(folder), kIncompleteName);
+    }
     refuse_table(folder, [&](std::string_view name) {
       const auto found = std::ranges::find(entries, name, &FolderEntry::name);
       return found != entries.end() && found->info.kind == Kind::kFolder;

@@ -10,6 +10,9 @@
 
 namespace headrace {
 
+/// In a folder that Headrace writes on an object store, until all its files are there.
+constexpr std::string_view kIncompleteName = "_INCOMPLETE";
+
 /// A file as it was when it was listed.
 struct DataFile {
   std::shared_ptr<FileSystem> files;

@@ -16,6 +16,7 @@
 #include "data/file_source.h"
 #include "data/read_options.h"
 #include "data/recycling_pool.h"
+#include "data/row_codec.h"
 #include "data/types.h"
 #include "data/visit.h"
 
@@ -44,6 +45,17 @@ struct Run {
 // Hashes each value with its row, so that the sum does not depend on how the rows are chunked.
 uint64_t hash_values(const arrow::Array& array, uint64_t first_row) {
   if (array.type_id() == arrow::Type::NA) return 0;
+  if (arrow::is_nested(array.type_id())) {
+    const ValueEncoder encoder(*array.data());
+    uint64_t sum = 0;
+    std::string bytes;
+    for (int64_t row = 0; row < array.length(); ++row) {
+      bytes.clear();
+      encoder.put(row, bytes);
+      sum += combine(first_row + row, hash_bytes(bytes));
+    }
+    return sum;
+  }
   const Presence present(array);
   return visit_values(array, [&](auto get) {
     uint64_t sum = 0;
@@ -123,8 +135,8 @@ class MemorySource final : public Source {
       uint64_t hash = num_rows();
       for (size_t i = 0; i < names_.size(); ++i) {
         hash = combine(hash, hash_bytes(types_[i]->ToString(), hash_bytes(names_[i])));
-        // No model depends on a column that it cannot read.
-        if (!is_nested(schema_[i].type)) hash = combine(hash, hash_column(i));
+        if (!is_nested(schema_[i].type) || can_encode(*types_[i]))
+          hash = combine(hash, hash_column(i));
       }
       fingerprint_ = hash;
     }

@@ -62,6 +62,9 @@ class FileOutput final : public Output {
   void write(std::string_view bytes) override {
     file_->write_at(size_, std::as_bytes(std::span(bytes)));
     size_ += bytes.size();
+    if (size_ - started_ < 4 * kMiB) return;
+    file_->start_sync(started_, size_ - started_);
+    started_ = size_;
   }
 
   void prepare() override {
@@ -88,6 +91,7 @@ class FileOutput final : public Output {
   std::string partial_;
   std::shared_ptr<File> file_;  // Null once the partial file is no longer ours to remove.
   uint64_t size_ = 0;
+  uint64_t started_ = 0;  // The disk has been told of the bytes before this.
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/budget.h"
 #include "data/builders.h"
 #include "storage/file_system.h"
 
@@ -31,10 +32,20 @@ class TableEncoder {
   virtual void finish() = 0;
 };
 
+struct RowGroups {
+  /// A group ends with the row that brings its values to this size. 0 means `row_group_bytes`.
+  size_t bytes = 0;
+  /// Unless this is set, and it ends after that many rows. Then twice what it has beyond `bytes`
+  /// comes from `budget`.
+  int64_t rows = 0;
+  Budget* budget = nullptr;
+};
+
 /// `output` must outlive the encoder.
 std::unique_ptr<TableEncoder> make_csv_encoder(const arrow::Schema& schema, Output& output);
+/// The bytes do not depend on how the rows are cut into batches.
 std::unique_ptr<TableEncoder> make_parquet_encoder(const std::shared_ptr<arrow::Schema>& schema,
-                                                   Output& output);
+                                                   Output& output, RowGroups groups = {});
 
 /// The values that a Parquet row group of that many columns holds, in bytes.
 constexpr size_t row_group_bytes(size_t columns) { return (size_t{3} << 20) + (columns << 16); }

@@ -15,6 +15,21 @@
 namespace headrace {
 namespace {
 
+constexpr std::string_view kNullValue = "__HIVE_DEFAULT_PARTITION__";
+
+std::string percent_encoded(std::string_view text) {
+  const bool keeps_high_bytes = is_utf8(text);
+  std::string encoded;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool is_plain = byte >= 0x80 ? keeps_high_bytes
+                                       : is_digit(c) || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') ||
+                                             c == '-' || c == '_' || (c == '.' && !encoded.empty());
+    encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
+  }
+  return encoded;
+}
+
 ColumnType type_of_value(std::string_view text) {
   SpellBuffer buffer;
   int64_t whole = 0;
@@ -49,11 +64,17 @@ std::vector<PartitionValue> partition_values(const std::string& path, size_t roo
     const size_t equals = parts[i].find('=');
     PartitionValue value{valid_name(percent_decoded(parts[i].substr(0, equals))),
                          valid_name(percent_decoded(parts[i].substr(equals + 1)))};
-    if (value.text == "__HIVE_DEFAULT_PARTITION__" || value.text == "") value.text.reset();
+    if (value.text == kNullValue || value.text == "") value.text.reset();
     std::erase_if(values, [&](const PartitionValue& outer) { return outer.key == value.key; });
     values.push_back(std::move(value));
   }
   return values;
+}
+
+std::string partition_folder(std::string_view key, const arrow::Array& texts, int64_t row) {
+  const std::string_view value =
+      texts.IsNull(row) ? kNullValue : static_cast<const arrow::BinaryArray&>(texts).GetView(row);
+  return percent_encoded(key) + '=' + percent_encoded(value) + '/';
 }
 
 std::vector<PartitionKey> find_partition_keys(const FileSet& set) {

@@ -18,6 +18,9 @@ struct PartitionValue {
 /// From the folders of `path` below its first `root_depth`.
 std::vector<PartitionValue> partition_values(const std::string& path, size_t root_depth);
 
+/// "key=value/", for a row of an array that was read as kText.
+std::string partition_folder(std::string_view key, const arrow::Array& texts, int64_t row);
+
 struct PartitionKey {
   std::string name;
   TypePointer type;

@@ -51,7 +51,8 @@ class RowsWhere final : public RowRule {
   size_t memory_bytes() const override { return condition_->memory_bytes(); }
 
   std::vector<uint64_t> prepare(Context& context, Source& source) override {
-    condition_ = std::make_unique<Condition>(expression_, source);
+    condition_ = std::make_unique<Formula>(expression_, source);
+    condition_->require_condition();
     std::vector<uint64_t> counts(source.pieces().size());
     context.progress().begin("Filtering " + source.description(), source.num_rows(), "rows");
     // All columns are read together, so one thread at a time counts for a piece.
@@ -71,7 +72,7 @@ class RowsWhere final : public RowRule {
 
  private:
   Expression expression_;
-  std::unique_ptr<Condition> condition_;
+  std::unique_ptr<Formula> condition_;
 };
 
 // Each block of rows gives each part its due, so sizes are known without drawing for every row.

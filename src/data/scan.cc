@@ -77,6 +77,7 @@ void scan(Context& context, const Source& source, PieceRange pieces,
           std::span<const ColumnRequest> columns, size_t together, size_t visitor_bytes,
           const std::function<void(const Batch& batch, int worker)>& visit) {
   if (pieces.begin >= pieces.end) return;
+  source.load(context);
   const auto less = [](size_t a, size_t b) { return a - std::min(a, b); };
   const size_t available = less(context.budget().available(), source.shared_bytes());
   // Fewer threads are better than readers that spend most of their memory on being open.
@@ -125,6 +126,40 @@ void scan(Context& context, const Source& source, PieceRange pieces,
   source.drop_caches();
   // Trimming takes milliseconds in a process with a large heap, and a small scan leaves little.
   if (reservation.bytes() >= 4 * kMiB) trim_heap();
+}
+
+void scan_in_order(Context& context, const Source& source, std::span<const ColumnRequest> columns,
+                   const std::function<void(const Batch& batch)>& visit) {
+  source.load(context);
+  const Reservation reading =
+      context.budget().reserve(source.reader_bytes(columns), "read " + source.description());
+  const auto pool = RecyclingPool::make(reading.bytes() / 4 * 3);
+  for (size_t piece = 0; piece < source.pieces().size(); ++piece) {
+    const auto reader = source.read_using(piece, columns, pool);
+    while (const std::optional<Batch> batch = reader->next()) {
+      context.check_stop();
+      visit(*batch);
+      context.progress().advance(batch->rows());
+    }
+  }
+  source.drop_caches();
+}
+
+Batch RowCursor::read(uint64_t first, uint64_t end) {
+  if (const size_t piece = source_.piece_of(first);
+      !batch_ || batch_->piece != piece || batch_->first_row > first) {
+    batch_.reset();
+    reader_.reset();
+    reader_ = open_(piece);
+  }
+  while (!batch_ || batch_->first_row + batch_->rows() <= first) {
+    batch_.reset();
+    batch_ = reader_->next();
+    HEADRACE_CHECK(batch_);
+  }
+  const size_t skipped = first - batch_->first_row;
+  const size_t rows = std::min<uint64_t>(batch_->rows() - skipped, end - first);
+  return rows == batch_->rows() ? *batch_ : batch_->slice(skipped, rows);
 }
 
 }  // namespace headrace

@@ -27,4 +27,25 @@ void scan(Context& context, const Source& source, PieceRange pieces,
           std::span<const ColumnRequest> columns, size_t together, size_t visitor_bytes,
           const std::function<void(const Batch& batch, int worker)>& visit);
 
+/// Shows `visit` all rows in order, on this thread. Advances the progress, and checks for a stop.
+void scan_in_order(Context& context, const Source& source, std::span<const ColumnRequest> columns,
+                   const std::function<void(const Batch& batch)>& visit);
+
+/// Gives the rows of one range after another, and reads each piece once if the ranges ascend.
+class RowCursor {
+ public:
+  using Open = std::function<std::unique_ptr<BatchReader>(size_t piece)>;
+
+  RowCursor(const Source& source, Open open) : source_(source), open_(std::move(open)) {}
+
+  /// Some rows from `first` on, and before `end`. There must be one.
+  Batch read(uint64_t first, uint64_t end);
+
+ private:
+  const Source& source_;
+  Open open_;
+  std::unique_ptr<BatchReader> reader_;
+  std::optional<Batch> batch_;
+};
+
 }  // namespace headrace

@@ -1,6 +1,7 @@
 #include "data/source.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/hash.h"
@@ -103,6 +104,19 @@ uint64_t digest_of_first_rows(const Source& source, std::optional<size_t> also) 
     }
   }
   return digest;
+}
+
+Json identity_of(const Source& source, std::optional<size_t> also) {
+  uint64_t columns = 0;
+  uint64_t pieces = 0;
+  for (const Column& column : source.schema()) {
+    columns = hash_bytes(column.name, combine(columns, static_cast<uint64_t>(column.type)));
+  }
+  for (const Piece& piece : source.pieces()) pieces = combine(pieces, piece.rows);
+  return {{"the number of rows", source.num_rows()},
+          {"the digest of the columns' names and types", to_hex(columns)},
+          {"the digest of how the rows are stored", to_hex(pieces)},
+          {"the digest of the first rows", to_hex(digest_of_first_rows(source, also))}};
 }
 
 }  // namespace headrace

@@ -68,6 +68,10 @@ class Source {
 
   // These need `prepare`.
 
+  /// Brings into memory what all readers will share, such as vocabularies, and counts it against
+  /// the budget of `context` for as long as that lives. Call it before dividing the rest.
+  virtual void load(Context& /*context*/) const {}
+
   virtual const std::vector<Column>& schema() const = 0;
   /// In row order, without gaps.
   virtual const std::vector<Piece>& pieces() const = 0;
@@ -96,6 +100,8 @@ class Source {
   virtual bool may_hold_nulls(size_t index) const = 0;
   /// Why the column may not be read as it was meant, if there is a doubt.
   virtual std::string remark(size_t /*index*/) const { return ""; }
+  /// Whether a workflow has given the column that tag.
+  virtual bool has_tag(size_t /*index*/, std::string_view /*tag*/) const { return false; }
   /// Adds what it has found out about its files.
   virtual void describe(Json& /*out*/) const {}
   /// What a user should know before training on these columns, one sentence or two each.
@@ -114,5 +120,8 @@ class Source {
 /// Of the first rows of a few columns, and of `also`, so that it holds for a copy of the data on
 /// another machine. Loaders' states store it.
 uint64_t digest_of_first_rows(const Source& source, std::optional<size_t> also = std::nullopt);
+
+/// What the ranks of a job must agree on to share the rows of a prepared source.
+Json identity_of(const Source& source, std::optional<size_t> also = std::nullopt);
 
 }  // namespace headrace

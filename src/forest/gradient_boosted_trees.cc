@@ -10,6 +10,7 @@
 #include "forest/training_cache.h"
 #include "model/learner.h"
 #include "model/roles.h"
+#include "runtime/ranks.h"
 
 namespace headrace {
 namespace {

@@ -13,6 +13,7 @@
 #include "model/lookalikes.h"
 #include "model/roles.h"
 #include "model/validation.h"
+#include "runtime/ranks.h"
 
 namespace headrace {
 namespace {
@@ -117,20 +118,6 @@ void share_bins(Communicator& comm, std::span<Feature> features, std::span<uint8
   }
 }
 
-// Ranks divide the pieces among them, so each must see the same.
-Json identity_of(const Source& source, size_t label) {
-  uint64_t columns = 0;
-  uint64_t pieces = 0;
-  for (const Column& column : source.schema()) {
-    columns = hash_bytes(column.name, combine(columns, static_cast<uint64_t>(column.type)));
-  }
-  for (const Piece& piece : source.pieces()) pieces = combine(pieces, piece.rows);
-  return {{"the number of rows", source.num_rows()},
-          {"the digest of the columns' names and types", to_hex(columns)},
-          {"the digest of how the rows are stored", to_hex(pieces)},
-          {"the digest of the first rows", to_hex(digest_of_first_rows(source, label))}};
-}
-
 class Reader {
  public:
   Reader(Context& context, Source& source, const LearnerOptions& options)
@@ -197,6 +184,7 @@ class Reader {
 
   void prepare(Source& source) {
     source.prepare(context_);
+    source.load(context_);
     if (context_.comm().size() > 1) {
       const size_t label = source.index_of(options_.label, "label");
       check_ranks_agree(context_.comm(), identity_of(source, label));

@@ -1,55 +1,35 @@
 #include "model/learner.h"
 
-#include "comm/job.h"
-#include "core/error.h"
 #include "core/options.h"
-#include "core/text.h"
-#include "runtime/context.h"
+#include "runtime/ranks.h"
 
 namespace headrace {
 namespace {
 
 Model train_in_job(const Learner& learner, const Dataset& data, const Dataset* validation_data,
                    const TrainResources& resources) {
-  const auto comm = communicator_for(resources);
+  check_options(resources);
   std::optional<Model> model;
-  comm->together("for training", [&] {
-    Context context(resources, local_file_system(), comm);
+  run_in_job(resources, resources.workers, "for training", [&](Context& context) {
     model = train_in(context, learner, data, validation_data, resources);
-    comm->barrier();
   });
   return *model;
 }
 
 }  // namespace
 
-std::shared_ptr<Communicator> communicator_for(const TrainResources& resources) {
-  check_options(resources);
-  if (resources.workers == 1) return std::make_shared<Communicator>();
-  const int workers = job_from_environment().workers;
-  if (resources.workers.value_or(workers) != workers) {
-    fail<OptionError>(
-        "workers is {}, but this process is one of {}. Leave it unset, and choose the number when "
-        "you start the job, as in 'headrace run -np {}'.",
-        *resources.workers, workers, *resources.workers);
-  }
-  if (workers == 1) return std::make_shared<Communicator>();
-  return Job::join(resources.stop)->comm();
-}
-
-void check_ranks_agree(Communicator& comm, const Json& facts) {
-  const std::vector<std::string> all = comm.allgather(to_text(facts));
-  const Json first = Json::parse(all[0]);
-  for (int rank = 1; rank < comm.size(); ++rank) {
-    const Json other = Json::parse(all[rank]);
-    for (const auto& [name, value] : first.items()) {
-      if (other.value(name, Json()) == value) continue;
-      fail<OptionError>(
-          "The workers must train one model together, but {} is {} on rank 0 and {} on rank {}. "
-          "Give each the same options and the whole table. To train apart, set workers to 1.",
-          name, printable(to_text(value)), printable(to_text(other.value(name, Json()))), rank);
-    }
-  }
+Model train_with(const Learner& learner, const Workflow* workflow, const Dataset& data,
+                 const Dataset* validation_data, const TrainResources& resources) {
+  if (workflow == nullptr) return train_in_job(learner, data, validation_data, resources);
+  // The folders are the learner's. A second fit gives the same workflow, so training resumes.
+  TrainResources fitting = resources;
+  fitting.checkpoint = fitting.cache = "";
+  const Workflow fitted = workflow->is_fitted() ? *workflow : workflow->fit(data, fitting);
+  std::optional<Dataset> held_out;
+  if (validation_data != nullptr) held_out = fitted.transform(*validation_data, {}, resources);
+  return train_in_job(learner, fitted.transform(data, {}, resources),
+                      held_out ? &*held_out : nullptr, resources)
+      .with_workflow(fitted);
 }
 
 Model train_in(Context& context, const Learner& learner, const Dataset& data,

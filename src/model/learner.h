@@ -1,4 +1,5 @@
-// Training with a given Context, which is how ranks and simulated disks reach a learner.
+// Ways to train beside `Learner::train`: behind a workflow, and with a given Context, which is how
+// simulated disks reach a learner.
 #pragma once
 
 #include <memory>
@@ -9,15 +10,13 @@
 
 namespace headrace {
 
+/// `validation_data` and `workflow` may be null. A workflow is fitted, unless it has been, and goes
+/// into the model.
+Model train_with(const Learner& learner, const Workflow* workflow, const Dataset& data,
+                 const Dataset* validation_data, const TrainResources& resources);
+
 /// `validation_data` may be null.
 Model train_in(Context& context, const Learner& learner, const Dataset& data,
                const Dataset* validation_data, const TrainResources& resources);
-
-/// Joins the job that the environment describes, unless `workers` is 1. Throws an OptionError if
-/// `workers` is some other number than the job has.
-std::shared_ptr<Communicator> communicator_for(const TrainResources& resources);
-
-/// Throws an OptionError that names the first member of `facts` in which the ranks differ.
-void check_ranks_agree(Communicator& comm, const Json& facts);
 
 }  // namespace headrace

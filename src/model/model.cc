@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/hash.h"
+#include "features/workflow/stored.h"
+#include "features/workflow/transform.h"
 #include "model/metrics.h"
 #include "model/predictor.h"
 
@@ -50,25 +52,38 @@ ModelInfo ModelInfo::load(const Snapshot& snapshot) {
   return info;
 }
 
-void save_model(const Predictor& predictor, FileSystem& files, const std::string& folder) {
+void save_model(const Model& model, FileSystem& files, const std::string& folder) {
   Communicator alone;
   SnapshotWriter writer(files, alone, folder, kModelKind);
-  for_each_part(predictor, [&](const std::string& name, std::string_view bytes) {
+  const AppendToPart append = [&](const std::string& name, std::string_view bytes) {
     writer.append(name, bytes);
-  });
-  writer.commit(meta_of(predictor.info()));
+  };
+  for_each_part(model.predictor(), append);
+  if (model.workflow()) write_workflow(*model.workflow(), append);
+  writer.commit(meta_of(model.predictor().info()));
+}
+
+Model Model::with_workflow(const Workflow& workflow) const {
+  inputs_for(workflow, predictor_->feature_names());
+  Model model(predictor_);
+  model.workflow_ = workflow;
+  return model;
 }
 
 void Model::save(const std::string& path) const {
   std::string folder = path;
   const auto files = file_system_for(folder);
-  save_model(*predictor_, *files, folder);
+  save_model(*this, *files, folder);
 }
 
 std::string Model::task() const { return predictor_->info().label.task(); }
 const std::string& Model::label() const { return predictor_->info().label.name; }
-std::vector<std::string> Model::features() const { return predictor_->feature_names(); }
 const std::vector<std::string>& Model::classes() const { return predictor_->info().label.classes; }
+
+std::vector<std::string> Model::features() const {
+  return workflow_ ? inputs_for(*workflow_, predictor_->feature_names())
+                   : predictor_->feature_names();
+}
 
 const std::map<std::string, std::vector<double>>& Model::history() const {
   return predictor_->info().history;
@@ -92,6 +107,12 @@ std::string Model::describe() const {
   for_each_part(*predictor_, [&](const std::string&, std::string_view bytes) {
     fingerprint.add(std::as_bytes(std::span(bytes)));
   });
+  if (workflow_) {
+    Json& workflow = description["workflow"] = Json::parse(workflow_->describe());
+    workflow.erase("columns");
+    fingerprint.add(
+        std::as_bytes(std::span(workflow["fingerprint"].get_ref<const std::string&>())));
+  }
   description["fingerprint"] = to_hex(fingerprint.digest());
   return to_text(description);
 }

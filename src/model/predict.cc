@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "data/writer.h"
+#include "features/workflow/transform.h"
 #include "headrace/model.h"
 #include "model/metrics.h"
 #include "model/predictor.h"
@@ -51,6 +52,7 @@ void prepare(Context& context, const Predictor& predictor, Source& source, size_
                                Window::bytes_per_thread(predictor.info().label.outputs()),
                            "predict");
   source.prepare(context);
+  source.load(context);
 }
 
 void for_each_window(Context& context, const Predictor& predictor, Source& source,
@@ -145,6 +147,18 @@ class PredictionWriter {
   std::vector<OutputValues> columns_;
 };
 
+// `also` are the label and the weights. Without them, each row must get an answer.
+ServedRows rows_for(Context& context, const Model& model, const Dataset& data,
+                    const std::vector<std::string>& keep,
+                    const std::vector<std::string>& also = {}) {
+  if (!model.workflow()) return {data, data};
+  std::vector<std::string> outputs = model.predictor().feature_names();
+  for (const std::string& name : also) {
+    if (!name.empty() && std::ranges::count(outputs, name) == 0) outputs.push_back(name);
+  }
+  return serve(context, *model.workflow(), data, outputs, keep, also.empty());
+}
+
 struct Answers {
   std::array<double, kMaxBatchRows> numbers;
   std::array<float, kMaxBatchRows> targets;
@@ -155,7 +169,8 @@ struct Answers {
 
 Predictions Model::predict(const Dataset& data, const Resources& resources) const {
   Context context(resources);
-  Source& source = data.source();
+  const ServedRows served = rows_for(context, *this, data, {});
+  Source& source = served.outputs.source();
   const Label& label = predictor_->info().label;
   prepare(context, *predictor_, source, 0);
   Predictions out{.width = width_of(label)};
@@ -181,18 +196,21 @@ void Model::predict_to_file(const Dataset& data, const std::string& path,
                             const Resources& resources) const {
   TableWriter::check_path(path);
   Context context(resources);
-  Source& source = data.source();
   const Label& label = predictor_->info().label;
-  if (!path.empty() && source.reads_file(path)) {
+  if (!path.empty() && data.source().reads_file(path)) {
     fail<OptionError>("output is {}, which holds the data to predict. Name another file.",
                       quote(path));
   }
   const auto computed = output_columns(label);
-  const auto kept = kept_columns(source, keep, computed);
+  const ServedRows served = rows_for(context, *this, data, keep);
+  Source& source = served.outputs.source();
+  Source& copied = served.kept.source();
+  const auto kept = kept_columns(copied, keep, computed);
   prepare(context, *predictor_, source,
           TableWriter::memory_bytes(path, kept.size() + computed.size()) +
               PredictionWriter::memory_bytes(label));
-  const auto table = TableWriter::open(context, path, source, kept, computed);
+  copied.load(context);
+  const auto table = TableWriter::open(context, path, copied, kept, computed);
   PredictionWriter writer(context, label, *table);
   for_each_window(context, *predictor_, source, 1, [&](const Window& window) {
     if (kept.empty()) {
@@ -200,9 +218,9 @@ void Model::predict_to_file(const Dataset& data, const std::string& path,
       return;
     }
     const Reservation reading =
-        context.budget().reserve(source.reader_bytes(kept), "read the columns to keep");
+        context.budget().reserve(copied.reader_bytes(kept), "read the columns to keep");
     for (size_t piece = window.pieces.begin; piece < window.pieces.end; ++piece) {
-      const auto reader = source.read(piece, kept);
+      const auto reader = copied.read(piece, kept);
       while (const auto batch = reader->next()) {
         writer.write(window, {batch->first_row, batch->rows()}, &*batch);
       }
@@ -214,8 +232,9 @@ void Model::predict_to_file(const Dataset& data, const std::string& path,
 std::map<std::string, double> Model::evaluate(const Dataset& data, const EvaluateOptions& options,
                                               const Resources& resources) const {
   Context context(resources);
-  Source& source = data.source();
   const Label& label = predictor_->info().label;
+  const ServedRows served = rows_for(context, *this, data, {}, {label.name, options.weights});
+  Source& source = served.outputs.source();
   std::vector<ColumnRequest> columns = {{source.index_of(label.name, "label"), label.reading()}};
   const bool weighted = !options.weights.empty();
   if (weighted) columns.push_back({source.index_of(options.weights, "weights"), Reading::kNumber});

@@ -9,6 +9,7 @@
 
 #include "core/json.h"
 #include "data/scan.h"
+#include "headrace/model.h"
 #include "model/label.h"
 #include "runtime/context.h"
 #include "runtime/snapshot.h"
@@ -30,7 +31,6 @@ struct ModelInfo {
   static ModelInfo load(const Snapshot& snapshot);
 };
 
-using AppendToPart = std::function<void(const std::string& part, std::string_view bytes)>;
 /// Told what a model will take before it is loaded, and may refuse by throwing.
 using RequireMemory = std::function<void(size_t bytes)>;
 
@@ -61,6 +61,6 @@ class Predictor {
 };
 
 /// `Model::save`, on any file system.
-void save_model(const Predictor& predictor, FileSystem& files, const std::string& folder);
+void save_model(const Model& model, FileSystem& files, const std::string& folder);
 
 }  // namespace headrace

@@ -89,7 +89,8 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
   const auto categorical = pick(source, options.categorical, "categorical");
   std::vector<Feature> features;
   for (const size_t i : roles.features) {
-    const bool is_category = categorical[i] || schema[i].type == ColumnType::kText;
+    const bool is_category =
+        categorical[i] || schema[i].type == ColumnType::kText || source.has_tag(i, "categorical");
     features.push_back({schema[i].name, is_category ? Role::kCategorical : Role::kNumerical});
   }
   return features;

@@ -119,6 +119,10 @@ void Checkpoint::check_options(const Json& options) const {
 
 Checkpoint::~Checkpoint() = default;
 
+double Checkpoint::interval() const {
+  return interval_.value_or(std::max(kDefaultInterval, kWorkPerSaving * last_saving_seconds_));
+}
+
 std::string Checkpoint::cache_folder() const {
   return folder_.empty() || is_remote_ ? "" : join_path(folder_, kCheckpointKind.guest);
 }
@@ -134,7 +138,7 @@ void Checkpoint::resume(Resumable& job, const StepNames& names, const Json& data
   }
   check_options((*identity_)["options"]);
   saved_step_ = meta["step"];
-  if (saved_step_ > names.most) {
+  if (names.most > 0 && saved_step_ > names.most) {
     fail<SnapshotError>("The checkpoint in {} already has {} {}, but {} is {}. {}", quote(folder_),
                         saved_step_, names.unit, names.option, names.most, kWayOut);
   }
@@ -147,8 +151,9 @@ void Checkpoint::resume(Resumable& job, const StepNames& names, const Json& data
   job.restore(*found_);
   if (writer_) writer_->follow(*found_);
   found_.reset();
-  context_.progress().info(fmt::format("Resuming from {} after {} of {} {}.", quote(folder_),
-                                       saved_step_, names.most, names.unit));
+  const std::string of_most = names.most > 0 ? fmt::format(" of {}", names.most) : "";
+  context_.progress().info(fmt::format("Resuming from {} after {}{} {}.", quote(folder_),
+                                       saved_step_, of_most, names.unit));
 }
 
 void Checkpoint::save(const Resumable& job, const Json& data) {
@@ -185,13 +190,11 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options
   const uint64_t sent_before = comm.bytes_sent();
   try {
     resume(job, names, data);
-    progress.begin(names.activity, names.most, names.unit, job.steps_done());
+    if (names.most > 0) progress.begin(names.activity, names.most, names.unit, job.steps_done());
     for (Stopwatch since_save; !job.finished();) {
       step(job, data);
-      progress.advance(1);
-      const double interval =
-          interval_.value_or(std::max(kDefaultInterval, kWorkPerSaving * last_saving_seconds_));
-      if (since_save.seconds() >= interval) {
+      if (names.most > 0) progress.advance(1);
+      if (since_save.seconds() >= interval()) {
         save(job, data);
         since_save = {};
       }

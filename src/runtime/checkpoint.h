@@ -34,6 +34,7 @@ class Resumable {
 /// What progress shows for the steps: "Boosting", 100, "rounds".
 struct StepNames {
   std::string activity;
+  /// 0 if it is not known. Then the job shows its own progress.
   uint64_t most = 0;
   std::string unit;
   /// The option that sets `most`. It alone may change between runs, and only upwards.
@@ -51,6 +52,8 @@ class Checkpoint {
              const Json& known_options, Json defaults);
   ~Checkpoint();
 
+  /// About how many seconds pass between two saves.
+  double interval() const;
   /// Where the job may keep what it can compute again. Empty without a local checkpoint folder.
   std::string cache_folder() const;
 

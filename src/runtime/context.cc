@@ -108,6 +108,16 @@ void Context::share_memory(size_t bytes, std::span<BlockStore* const> stores) co
   }
 }
 
+Reservation Context::reserve_for_sorting(size_t sorters) {
+  const size_t each =
+      std::clamp(budget_->available() / 2 / sorters, Sorter::kLeastBytes, Sorter::kMostBytes);
+  return budget_->reserve(sorters * each, "sort");
+}
+
+void Context::keep(const void* owner, const std::function<Reservation()>& reserve) {
+  if (!kept_.contains(owner)) kept_.emplace(owner, reserve());
+}
+
 void Context::check_stop() const {
   if (stop_ != nullptr && *stop_) throw Interrupted("Interrupted.");
   comm_->check();

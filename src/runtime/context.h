@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,6 +16,7 @@
 #include "headrace/resources.h"
 #include "storage/block_store.h"
 #include "storage/file_system.h"
+#include "storage/sorter.h"
 
 namespace headrace {
 
@@ -47,10 +49,23 @@ class Context {
   /// Vanishes when it is dropped, or if the process is killed.
   std::shared_ptr<File> scratch_file() { return files_->create_scratch(scratch_); }
 
+  /// For what spills. It must not be called once this is gone.
+  OpenScratch scratch_opener() {
+    return [this] { return scratch_file(); };
+  }
+  /// Memory for each of `sorters` that work at once: together half of what is available.
+  Reservation reserve_for_sorting(size_t sorters = 1);
+  /// The caller holds `bytes` of that.
+  Sorter make_sorter(size_t bytes) {
+    return {bytes, scratch_opener(), [this] { check_stop(); }};
+  }
   /// `size` zeros that spill to scratch, once `keep_in_memory` has said how many.
   std::unique_ptr<BlockStore> make_store(uint64_t size);
   /// Divides `bytes` of memory among the stores that are not null: the first get theirs first.
   void share_memory(size_t bytes, std::span<BlockStore* const> stores) const;
+
+  /// Calls `reserve` the first time that it sees `owner`, and holds what that returns.
+  void keep(const void* owner, const std::function<Reservation()>& reserve);
 
   /// Throws Interrupted if the caller has asked to stop, or a WorkerError if the job has failed.
   /// Call it every 100 ms of work or sooner.
@@ -76,6 +91,7 @@ class Context {
   std::shared_ptr<Budget> budget_;
   bool shares_budget_ = false;
   Progress progress_;
+  std::map<const void*, Reservation> kept_;
 };
 
 }  // namespace headrace

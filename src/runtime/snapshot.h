@@ -44,6 +44,8 @@ struct StoredPart {
   std::string file_name() const;
 };
 
+using AppendToPart = std::function<void(const std::string& part, std::string_view bytes)>;
+
 struct SnapshotHooks {
   /// Told of each damaged generation that is passed over.
   std::function<void(const std::string&)> on_damage;

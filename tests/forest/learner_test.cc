@@ -196,9 +196,9 @@ TEST(Faults, SavingOverAModelLeavesTheOldOneOrTheNew) {
   for (const Fault fault : kFaults) {
     for (uint64_t trial = 0, met = 1; met != 0; ++trial) {
       SimulatedFileSystem files;
-      save_model(old_model.predictor(), files, "model");
-      const Outcome outcome = files.run(trial / 3, fault, trial % 3,
-                                        [&] { save_model(new_model.predictor(), files, "model"); });
+      save_model(old_model, files, "model");
+      const Outcome outcome =
+          files.run(trial / 3, fault, trial % 3, [&] { save_model(new_model, files, "model"); });
       met = outcome.met_fault ? 1 : 0;
       const std::string found = load_from(files).describe();
       ASSERT_TRUE(found == new_model.describe() || (outcome.error && found == old_model.describe()))
@@ -224,7 +224,7 @@ void garble(std::string& bytes, Draws& draws) {
 TEST(Faults, AModelOfGarbageUnderValidChecksumsIsRefusedOrUsable) {
   const Dataset data = to_dataset(make_table(100, 5));
   SimulatedFileSystem source;
-  save_model(Training{data, make_options("kind", 2)}.fit(new_disk()).predictor(), source, "model");
+  save_model(Training{data, make_options("kind", 2)}.fit(new_disk()), source, "model");
   const Snapshot intact = *Snapshot::open(source, "model", kModelKind);
   const std::array<std::string, 4> parts = {"label", "history", "features", "trees"};
   int refused = 0;

@@ -34,7 +34,7 @@ def test_the_python_page_runs_and_names_everything(clicks):
 
 
 @pytest.mark.parametrize(
-    "page", ["data.md", "loader.md", "embeddings.md", "layers.md", "workers.md"]
+    "page", ["data.md", "loader.md", "embeddings.md", "layers.md", "workers.md", "workflows.md"]
 )
 def test_a_page_of_python_runs(clicks, page):
     run_script(blocks(page, "python"))

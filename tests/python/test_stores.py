@@ -123,6 +123,26 @@ def test_a_whole_job_on_a_store_gives_the_local_result(store, table):
     assert store.names("data") == ["0"]
 
 
+def test_a_workflow_and_its_output_on_a_store(store, table):
+    store.put_table("data/0", table)
+    graph = (["city"] >> hr.ops.Categorify()) + (["a"] >> hr.ops.LogOp())
+    workflow = hr.Workflow(graph).fit(store / "data", checkpoint=store / "checkpoint")
+    workflow.save(store / "workflow")
+    for count in (3, 2):
+        run(
+            "transform",
+            store / "workflow",
+            store / "data",
+            output=store / "out",
+            output_files=count,
+        )
+    assert store.names("out") == ["_headrace.json", "part-00000.parquet", "part-00001.parquet"]
+    written = pq.read_table(f"{store.path}/out", filesystem=store.files)
+    assert written == pa.table(workflow.transform(table))
+    store.put("out/_INCOMPLETE", b"")
+    assert "_INCOMPLETE" in error_of(run("inspect", store / "out", status=1))
+
+
 @ONLY_S3
 def test_a_large_output_appears_whole_or_not_at_all(store, model):
     rows = make_table(600_000)

@@ -1,4 +1,4 @@
-"""Headrace on Spark: ``run``, and an estimator and a model for each learner."""
+"""Headrace on Spark: ``run``, ``fit_workflow``, and an estimator and a model for each learner."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _GENERATED = [
     for kind in ("Estimator", "Model")
 ]
 
-__all__ = ["run"]
+__all__ = ["fit_workflow", "run"]
 __all__ += _GENERATED
 
 
@@ -23,6 +23,10 @@ def __getattr__(name: str) -> Any:
         from ._learners import CLASSES
 
         return CLASSES[name]
+    if name == "fit_workflow":
+        from ._workflow import fit_workflow
+
+        return fit_workflow
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

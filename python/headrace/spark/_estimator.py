@@ -20,6 +20,8 @@ from ._staging import Request, Staged
 from .common.backend import Backend, SparkBackend
 from .common.store import to_store
 
+FindRows = Callable[[Run, Mapping[str, Any], int], Staged]
+
 
 class Fit:
     """One call of ``fit``, as its estimator's kind needs it."""
@@ -68,18 +70,26 @@ class SparkEstimator(Stage, Estimator):  # type: ignore[misc]
         Those at ``get_val_data_path(dataset_idx)``, if any, are for validation. All of them stay.
         """
         estimator: SparkEstimator = self.copy(params) if params else self
-        return estimator._fit_rows(None, dataset_idx)
+        validates = bool(estimator._value("validation"))
+
+        def use_parquet(run: Run, options: Mapping[str, Any], workers: int) -> Staged:
+            return run.use_parquet(dataset_idx, validates, options, workers)
+
+        model, run_id = estimator._run_fit(estimator._plan(), None, use_parquet)
+        return model.setParams(run_id=run_id)
 
     def _fit(self, frame: Any) -> Any:
         if not hasattr(frame, "mapInArrow"):
             raise OptionError(f"fit takes a Spark DataFrame, but this is {type(frame).__name__}.")
-        return self._fit_rows(frame, None)
+        model, run_id = self._run_fit(self._plan(), frame, None)
+        return model.setParams(run_id=run_id)
 
     def _plan(self) -> Fit:
         raise NotImplementedError
 
-    def _fit_rows(self, frame: Any, index: object) -> Any:
-        fit, store = self._plan(), to_store(self._value("store"))
+    def _run_fit(self, fit: Fit, frame: Any, find_rows: FindRows | None) -> tuple[Any, str]:
+        """Return the result and the run's id. Without a frame, ``find_rows`` gives the rows."""
+        store = to_store(self._value("store"))
         request = None if frame is None else fit.request(frame)
         backend = self._backend()
         is_own = type(backend) is SparkBackend
@@ -94,7 +104,8 @@ class SparkEstimator(Stage, Estimator):  # type: ignore[misc]
             workers = launch.workers if launch else backend.num_processes()
             options = {**fit.options, **({"num_proc": workers} if fit.depends_on_workers else {})}
             if request is None:
-                rows = run.use_parquet(index, bool(self._value("validation")), options, workers)
+                assert find_rows is not None
+                rows = find_rows(run, options, workers)
             else:
                 rows = run.stage(frame, request, options, workers)
             work = fit.work(run, rows, resources)
@@ -104,8 +115,7 @@ class SparkEstimator(Stage, Estimator):  # type: ignore[misc]
                 else:
                     launch.task = _worker.pack_with(pickle.dumps, work, (), {})
                     results = launch.run()
-            model = fit.finish(run, rows, results[0])
-        return model.setParams(run_id=run.id)
+            return fit.finish(run, rows, results[0]), run.id
 
     def _backend(self) -> Any:
         backend, workers = self._value("backend"), self._value("num_proc")

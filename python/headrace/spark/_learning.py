@@ -1,8 +1,9 @@
-"""The executors' side of the engine's own learners. It imports nothing of Spark."""
+"""The executors' side of the engine's learners and workflows. It imports nothing of Spark."""
 
 from __future__ import annotations
 
 import os
+import pickle
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .. import _job
 from .._learners import _train_for_first
 from .._model import Model
 from .._worker import SPARK_TASK
+from .._workflow import fit_for_first
 from ._record import wait_until_free
 from ._staging import Staged
 
@@ -18,13 +20,22 @@ from ._staging import Staged
 _MOST_UNINDEXED = 100
 
 
-def train(name: str, options: dict[str, Any], rows: Staged, resources: dict[str, Any]) -> Any:
+def _take_checkpoint(resources: dict[str, Any]) -> bool:
+    """Return whether the budget is for the whole process, as a container's limit is."""
     if _job.place()[0] == 0:
         wait_until_free(resources["checkpoint"])
-    held_out = rows.validation and rows.validation.open()
-    # A container's limit counts the worker's Python too.
-    whole_process = SPARK_TASK in os.environ
-    return _train_for_first(name, options, rows.train.open(), held_out, resources, whole_process)
+    return SPARK_TASK in os.environ
+
+
+def train(name: str, options: dict[str, Any], rows: Staged, resources: dict[str, Any]) -> Any:
+    whole_process = _take_checkpoint(resources)
+    data, held_out = rows.train.open(), rows.validation and rows.validation.open()
+    return _train_for_first(name, options, None, data, held_out, resources, whole_process)
+
+
+def fit_workflow(task: bytes, resources: dict[str, Any]) -> Any:
+    workflow, data = pickle.loads(task)
+    return fit_for_first(workflow, data, resources, _take_checkpoint(resources))
 
 
 def prediction_type(model: Model) -> str:

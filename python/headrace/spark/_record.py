@@ -114,6 +114,13 @@ class Run:
             self._save(staged=dataclasses.asdict(staged))
         return staged
 
+    def use_data(self, count: int, options: Mapping[str, Any], workers: int) -> Staged:
+        """Like ``stage``, for rows that the workers open by themselves."""
+        staged = Staged(Rows("", count), None)
+        if not self._goes_on({"rows": count, **options}, "", workers):
+            self._save(staged=dataclasses.asdict(staged))
+        return staged
+
     def _goes_on(self, options: Mapping[str, Any], source: str, workers: int) -> bool:
         before, now = self._record.get("options", {}), json.loads(json.dumps(options))
         changes = [

@@ -137,6 +137,9 @@ class LayoutMaker {
       if (stack_named(name) == nullptr) plain.push_back(name);
     }
     labels_ = source_.find_columns(plain, "label");
+    for (size_t index = 0; options_.label.empty() && index < source_.names().size(); ++index) {
+      if (source_.has_tag(index, "target")) labels_.push_back(index);
+    }
     std::set<size_t> answers = as_set(labels_);
     for (const bool is_label : {true, false}) {
       for (const auto& [name, pattern] : entries) {

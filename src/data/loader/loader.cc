@@ -160,7 +160,11 @@ class Loader::Impl {
   }
 
   LoaderIdentity identity() {
-    if (!digest_) digest_ = digest_of_first_rows(source());
+    if (!digest_) {
+      Context context(resources_);
+      source().load(context);
+      digest_ = digest_of_first_rows(source());
+    }
     return {options_, rows_, *digest_};
   }
 
@@ -190,6 +194,7 @@ class Loader::Impl {
     std::optional<ForkDelay> delay(std::in_place);
     resources.stop = &out.stop_flag();
     Context context(resources);
+    source().load(context);
     if (!feed_) feed_ = std::make_unique<Feed>(context, source(), options_, place_.workers);
     Feed::Epoch epoch(*feed_, context, first.epoch);
     const Steps all = steps_from(first.rows);
