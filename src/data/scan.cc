@@ -145,7 +145,7 @@ void scan_in_order(Context& context, const Source& source, std::span<const Colum
   source.drop_caches();
 }
 
-Batch RowCursor::read(uint64_t first, uint64_t end) {
+Batch RangeReader::read(uint64_t first, uint64_t end) {
   if (const size_t piece = source_.piece_of(first);
       !batch_ || batch_->piece != piece || batch_->first_row > first) {
     batch_.reset();

@@ -32,11 +32,11 @@ void scan_in_order(Context& context, const Source& source, std::span<const Colum
                    const std::function<void(const Batch& batch)>& visit);
 
 /// Gives the rows of one range after another, and reads each piece once if the ranges ascend.
-class RowCursor {
+class RangeReader {
  public:
   using Open = std::function<std::unique_ptr<BatchReader>(size_t piece)>;
 
-  RowCursor(const Source& source, Open open) : source_(source), open_(std::move(open)) {}
+  RangeReader(const Source& source, Open open) : source_(source), open_(std::move(open)) {}
 
   /// Some rows from `first` on, and before `end`. There must be one.
   Batch read(uint64_t first, uint64_t end);

@@ -81,17 +81,22 @@ class Writing {
 
   bool is_sorted() const { return rows_ > 0 && (options_.shuffle || !partitions_.empty()); }
 
-  // Chooses how to read, and refuses too small a budget.
+  // Loads the source in what writing leaves, and chooses how to read. Refuses too small a budget.
   void plan() {
-    const size_t beside = is_sorted() ? 2 * Sorter::kLeastBytes + 4 * kHandfulBytes : writer_bytes_;
-    reader_bytes_ = source_.reader_bytes(columns_);
-    is_through_scratch_ = source_.is_columnar() &&
-                          reader_bytes_ + beside > context_.budget().available() &&
-                          scratch_reader_bytes(source_, columns_) < reader_bytes_;
-    if (is_through_scratch_) reader_bytes_ = scratch_reader_bytes(source_, columns_);
-    context_.budget().require(std::max(reader_bytes_, writer_bytes_) +
-                                  (is_sorted() ? beside : std::min(reader_bytes_, writer_bytes_)),
-                              "write " + source_.description());
+    const auto needed = [&](size_t reader) {
+      const size_t sorting = 2 * Sorter::kLeastBytes + 4 * kHandfulBytes;
+      return is_sorted() ? std::max(reader, writer_bytes_) + sorting : reader + writer_bytes_;
+    };
+    const size_t direct = source_.reader_bytes(columns_);
+    const size_t least =
+        source_.is_columnar() ? std::min(direct, scratch_reader_bytes(source_, columns_)) : direct;
+    {
+      const Reservation kept =
+          context_.budget().reserve(needed(least), "write " + source_.description());
+      source_.load(context_);
+    }
+    reader_bytes_ = needed(direct) <= context_.budget().available() ? direct : least;
+    is_through_scratch_ = reader_bytes_ < direct;
   }
 
   void run() {
@@ -164,7 +169,7 @@ class Writing {
     context_.progress().begin("Writing", rows, "rows");
     context_.parallel_for(workers, [&](size_t task, int) {
       const auto pool = RecyclingPool::make(reader_bytes_ / 4 * 3);
-      RowCursor cursor(source_, [&](size_t piece) { return open(piece, pool); });
+      RangeReader cursor(source_, [&](size_t piece) { return open(piece, pool); });
       for (size_t i = own.size() * task / workers; i < own.size() * (task + 1) / workers; ++i) {
         Part part(*this, StagedFolder::part_name(own[i]));
         for (uint64_t row = start_of(own[i]); row < start_of(own[i] + 1);) {
@@ -309,7 +314,6 @@ void Dataset::to_parquet(const std::string& path, const WriteOptions& options,
     source_->prepare(context);
     for (const size_t column : partitions)
       check_readable(*source_, std::array{ColumnRequest{column, Reading::kText}});
-    source_->load(context);
     Writing writing(context, *source_, options, partitions, folder);
     writing.plan();
     Json facts = options_to_json(options);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/simd.h"
 
 namespace headrace {
 namespace {
@@ -33,8 +34,8 @@ uint64_t digit_of(std::string_view key, size_t depth) {
 
 // The keys agree before `depth`, and the entries hold the digits there.
 void sort_from(size_t depth, std::span<Entry> entries, const char* records,
-               const hwy::Sorter& sort) {
-  if (entries.size() < kFewEntries || depth > kDeepest) {
+               const hwy::Sorter* sort) {
+  if (sort == nullptr || entries.size() < kFewEntries || depth > kDeepest) {
     std::ranges::sort(entries, [&](const Entry& a, const Entry& b) {
       if (a.hi != b.hi) return a.hi < b.hi;
       const int order = record_at(records, a).key.compare(record_at(records, b).key);
@@ -42,7 +43,7 @@ void sort_from(size_t depth, std::span<Entry> entries, const char* records,
     });
     return;
   }
-  sort(entries.data(), entries.size(), hwy::SortAscending());
+  (*sort)(entries.data(), entries.size(), hwy::SortAscending());
   for (size_t begin = 0, end = 0; begin < entries.size(); begin = end) {
     while (end < entries.size() && entries[end].hi == entries[begin].hi) ++end;
     if (end - begin == 1 || (entries[begin].hi & 0xFF) <= kDigitBytes) continue;
@@ -97,7 +98,9 @@ void Sorter::drain_held(const std::function<void(const KeyValue&)>& visit) {
   const auto* records = reinterpret_cast<const char*>(record_pages.data());
   const std::span entries(reinterpret_cast<Entry*>(entry_pages.data()), std::exchange(count_, 0));
   used_ = 0;
-  sort_from(0, entries, records, hwy::Sorter());
+  // Highway aborts if it is to sort 128 bits without vectors.
+  const hwy::Sorter sort;
+  sort_from(0, entries, records, simd_name() == "scalar" ? nullptr : &sort);
   for (size_t i = 0; i < entries.size(); ++i) {
     if (i % kRecordsBetweenPolls == 0) poll_();
     if (i + kAhead < entries.size()) __builtin_prefetch(records + entries[i + kAhead].lo);

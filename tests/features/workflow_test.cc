@@ -63,8 +63,8 @@ TEST(Workflow, IsFittedStoredAndServedFromCpp) {
   GradientBoostedTreesOptions options;
   options.label = "y";
   options.num_trees = 5;
-  const Model model =
-      GradientBoostedTrees(options).train(Dataset(folder / "ready"), {{.quiet = true}});
+  const Model model = GradientBoostedTrees(options).train(Dataset(folder / "ready"),
+                                                          TrainResources{{.quiet = true}});
   EXPECT_EQ(model.with_workflow(workflow).evaluate(data, {}, {.quiet = true}).at("accuracy"), 1);
   EXPECT_TRUE(refuses<OptionError>("Did you mean 'Categorify'", [&] { ids >> Op{"Categorfy"}; }));
 }

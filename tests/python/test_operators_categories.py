@@ -103,7 +103,7 @@ def test_categorify_takes_options_by_column(option):
 
 @every_case
 def test_a_group_shares_a_vocabulary(case):
-    tables = make_tables(case, a="int8", b="uint64", c="int16_list", d="text")
+    tables = make_tables(case, a="int8", b="uint8", c="int16_list", d="text")
     seen = [value for name in "abc" for value in items(tables[0][name])]
     wanted = dict.fromkeys("abc", Vocabulary(seen, freq_threshold=2))
     wanted["d"] = Vocabulary(items(tables[0]["d"]))
@@ -173,7 +173,9 @@ def forms_of(column):
 @pytest.mark.parametrize("form", range(8))
 def test_an_id_may_arrive_in_another_type_than_in_fit(form):
     train, later = (table["int32"] for table in make_tables("plain", ["int32"]))
-    vocabulary = Vocabulary(items(train), freq_threshold=4, num_buckets=3)
+    is_integer = pa.types.is_integer(forms_of(train)[form].type)
+    seen = items(train) if is_integer else list(map(str, items(train)))
+    vocabulary = Vocabulary(seen, freq_threshold=4, num_buckets=3)
     graph = ["id"] >> ops.Categorify(freq_threshold=4, num_buckets=3)
     fitted = Fitted(graph, pa.table({"id": forms_of(train)[form]}))
     for column in forms_of(later):

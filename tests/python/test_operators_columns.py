@@ -105,7 +105,8 @@ def make_times(unit, seed):
 
 def parts_of(name, column, parts=PARTS):
     moments = column.to_pandas().dt
-    return {f"{name}_{part}": from_numbers(getattr(moments, part), pa.int32()) for part in parts}
+    found = {part: getattr(moments, part.replace("weekday", "day_of_week")) for part in parts}
+    return {f"{name}_{part}": from_numbers(found[part], pa.int32()) for part in parts}
 
 
 @pytest.mark.parametrize("epoch_unit", EPOCH_UNITS)

@@ -229,6 +229,7 @@ def test_join_external_matches_several_keys_across_names_and_types(form, tmp_pat
     tables = make_tables("plain", a="int32", b="text", distinct=6)
     other = make_tables("sparse", c="int32", d="text", x="float64", y="float32", distinct=4)[1]
     other = other.set_column(0, "c", other["c"].cast("string" if form == "table" else "float32"))
+    other = other.set_column(3, "y", other["y"].fill_null(0.5))
     other.to_pandas().to_parquet(tmp_path / "other.parquet")
     given = {"table": other, "frame": other.to_pandas(), "file": tmp_path / "other.parquet"}[form]
     on = {"on": ["a", "b"], "on_ext": ["c", "d"]}

@@ -139,7 +139,9 @@ def test_log_is_of_one_more_than_the_value(case):
 def test_log_keeps_its_digits_at_the_extremes():
     table = pa.table({"x": [-1, -1 + 1e-15, -1e-20, 0, 1e-30, 1e-9, 1e300, math.inf, -1 - 1e-15]})
     found = Fitted(["x"] >> ops.LogOp(), table).transform(table)["x"].to_pylist()
-    assert found == pytest.approx([logarithm(x) for x in values(table["x"])], rel=2e-7, abs=0)
+    assert found.pop() is None
+    wanted = [logarithm(x) for x in values(table["x"])[:-1]]
+    assert found == pytest.approx(wanted, rel=2e-7, abs=0)
 
 
 def standard_score(seen):

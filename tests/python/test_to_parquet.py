@@ -112,7 +112,7 @@ def test_a_full_disk_keeps_the_old_output_and_its_leavings_are_not_reused(long_f
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
         **PIPES,
     )
-    assert "IoError" in result.stderr
+    assert "Free some space" in result.stderr
     assert pq.read_table(tmp_path / "out") == CLICKS
     (tmp_path / ".out.partial/part-00000.parquet").write_text("of another job")
     assert written(CLICKS[:9], tmp_path / "out") == CLICKS[:9]

@@ -39,8 +39,8 @@ def unreadable(tmp_path_factory):
 
 
 def test_columns_are_combined_and_picked():
-    logs = ["a*"] >> ops.LogOp()
-    ids = "b" >> ops.Categorify
+    logs = ["a*"] >> ops.FillMissing() >> ops.LogOp
+    ids = "b" >> ops.Categorify()
     assert names_of(logs + ids + "y") == ["a1", "a2", "b", "y"]
     assert names_of(["y"] + logs) == ["y", "a1", "a2"]  # noqa: RUF005
     assert names_of(sum([logs, ids])) == names_of([logs, ids]) == ["a1", "a2", "b"]

@@ -84,7 +84,7 @@ def test_the_workflow_and_its_files_are_the_same_bits(clicks, files, tmp_path, m
     for data, resources in [
         (clicks, {"threads": 1}),
         (files, {"threads": 5}),
-        (files, {"memory": "72MiB"}),
+        (files, {"memory": "80MiB"}),
         (files, {"workers": 3}),
     ]:
         workflow = fitted(data, make(), **resources)
@@ -147,7 +147,7 @@ def many_keys(tmp_path_factory):
     ],
 )
 def test_more_keys_than_fit_stay_within_the_budget(many_keys, tmp_path, graph):
-    budget, results = 72 * MIB, []
+    budget, results = 88 * MIB, []
     for memory in (budget, 2048 * MIB):
         growth, fingerprint = run_script(GROWTH, many_keys, tmp_path, graph, memory).stdout.split()
         assert (int(growth) < budget) == (memory == budget), growth

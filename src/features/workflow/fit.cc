@@ -23,17 +23,19 @@ struct Round {
   std::vector<Tally> tallies;
   /// Tallies that read the same columns of the data.
   std::vector<std::vector<size_t>> bundles;
+  std::vector<ColumnRequest> columns;
   Reservation tables;
+
+  size_t least_bytes() const { return least_counting_bytes(*frame, tallies, bundles); }
 };
 
-Round begin_round(Context& context, std::shared_ptr<Plan> plan) {
+Round round_of(std::shared_ptr<Plan> plan) {
   Round round{.frame = plan->lessons().front().frame};
   std::map<std::string, size_t> bundle_of;
-  std::vector<ColumnRequest> columns;
   for (const Lesson& lesson : plan->lessons()) {
     if (lesson.frame != round.frame) continue;
     const std::vector<ColumnRequest> own = lesson.tally.columns();
-    columns.insert(columns.end(), own.begin(), own.end());
+    round.columns.insert(round.columns.end(), own.begin(), own.end());
     std::string root;
     for (const std::string& name : round.frame->lineage(own.at(0).index).roots) {
       if (root.empty() && round.frame->is_columnar() &&
@@ -47,8 +49,6 @@ Round begin_round(Context& context, std::shared_ptr<Plan> plan) {
     round.tallies.push_back(lesson.tally);
   }
   round.plan = std::move(plan);
-  round.frame->prepare(context);
-  round.tables = round.frame->load_columns(context, columns);
   return round;
 }
 
@@ -117,7 +117,11 @@ class Fitting final : public Resumable {
       unload();
       return false;
     }
-    round_ = begin_round(context_, std::move(plan));
+    round_ = round_of(std::move(plan));
+    round_->frame->prepare(context_);
+    const Reservation counting =
+        context_.budget().reserve(round_->least_bytes(), "fit on " + data_->description());
+    round_->tables = round_->frame->load_columns(context_, round_->columns);
     if (row_ > round_->frame->num_rows())
       fail<SnapshotError>(
           "The checkpoint has counted more rows than there are. Set discard_checkpoint to start "
@@ -252,8 +256,11 @@ void add_served_inputs(Context& context, WorkflowState& state,
 WorkflowState fit_in(Context& context, WorkflowState state, const std::shared_ptr<Source>& data,
                      const TrainResources& resources) {
   const Json options = {{"the digest of the workflow", to_hex(hash_bytes(to_text(state.nodes)))}};
-  state = Plan::check(context, std::move(state), data, kFitting)->state();
-  context.budget().require(data->least_memory(), "fit on " + data->description());
+  const std::shared_ptr<Plan> first = Plan::check(context, std::move(state), data, kFitting);
+  state = first->state();
+  context.budget().require(
+      first->lessons().empty() ? data->least_memory() : round_of(first).least_bytes(),
+      "fit on " + data->description());
   data->load(context);
   if (context.comm().size() > 1) {
     Json facts = identity_of(*data);

@@ -211,6 +211,16 @@ class Counter {
   std::vector<std::vector<int64_t>> totals_;  // For those without keys.
 };
 
+std::vector<std::vector<ColumnRequest>> requests_of(std::span<const Tally> tallies,
+                                                    std::span<const std::vector<size_t>> bundles) {
+  std::vector<std::vector<ColumnRequest>> requests(bundles.size());
+  for (size_t b = 0; b < bundles.size(); ++b) {
+    for (const size_t t : bundles[b])
+      std::ranges::copy(tallies[t].columns(), std::back_inserter(requests[b]));
+  }
+  return requests;
+}
+
 }  // namespace
 
 size_t Tally::words() const {
@@ -292,21 +302,23 @@ Blob merge_runs(Context& context, const Tally& tally, std::vector<Blob> runs, si
   return out.finish();
 }
 
+size_t least_counting_bytes(const Source& source, std::span<const Tally> tallies,
+                            std::span<const std::vector<size_t>> bundles) {
+  size_t bytes = 0;
+  for (const auto& requests : requests_of(tallies, bundles))
+    bytes = std::max(bytes, source.reader_bytes(requests));
+  return bytes + kWorkingBytes + kLeastCountingBytes;
+}
+
 std::vector<Blob> count_rows(Context& context, const Source& source, Piece rows,
                              std::span<const Tally> tallies,
                              std::span<const std::vector<size_t>> bundles) {
-  std::vector<std::vector<ColumnRequest>> requests(bundles.size());
-  size_t reader_bytes = 0;
-  for (size_t b = 0; b < bundles.size(); ++b) {
-    for (const size_t t : bundles[b])
-      std::ranges::copy(tallies[t].columns(), std::back_inserter(requests[b]));
-    reader_bytes = std::max(reader_bytes, source.reader_bytes(requests[b]) + kWorkingBytes);
-  }
+  const auto requests = requests_of(tallies, bundles);
+  const size_t reader_bytes = least_counting_bytes(source, tallies, bundles) - kLeastCountingBytes;
   // With enough bundles each is one task, and no key is counted in two places.
   const size_t parts =
       context.threads() == 1 ? 1 : divide_up(2 * context.threads(), bundles.size());
   const size_t tasks = bundles.size() * parts;
-  context.budget().require(reader_bytes + kLeastCountingBytes, "fit on " + source.description());
   const Reservation all = context.budget().reserve(context.budget().available() / 16 * 15, "fit");
   const auto workers = std::min<size_t>(
       context.workers_within(all.bytes(), reader_bytes + 3 * kLeastCountingBytes), tasks);
@@ -326,8 +338,8 @@ std::vector<Blob> count_rows(Context& context, const Source& source, Piece rows,
       runs[bundles[b][t]].push_back(kept);
     });
     const auto pool = RecyclingPool::make(reader_bytes / 4 * 3);
-    RowCursor cursor(source,
-                     [&](size_t piece) { return source.read_using(piece, requests[b], pool); });
+    RangeReader cursor(source,
+                       [&](size_t piece) { return source.read_using(piece, requests[b], pool); });
     const uint64_t end = cut_rows(source, rows, parts, task % parts + 1);
     for (uint64_t row = cut_rows(source, rows, parts, task % parts); row < end;) {
       context.check_stop();

@@ -55,6 +55,10 @@ Pooled<double> measures_of(const ArrayPointer& array, const Source& source, size
 /// The fold of the row with that number.
 size_t fold_of(uint64_t row, size_t folds, uint64_t seed);
 
+/// What `count_rows` needs of the budget.
+size_t least_counting_bytes(const Source& source, std::span<const Tally> tallies,
+                            std::span<const std::vector<size_t>> bundles);
+
 /// Counts `rows` of `source`, and returns a run for each tally. Those of a `bundle` are read
 /// together. Advances the progress by the number of rows.
 std::vector<Blob> count_rows(Context& context, const Source& source, Piece rows,
