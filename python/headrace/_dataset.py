@@ -56,7 +56,7 @@ _MERLINS_TUNING = (
     "part_mem_fraction",
     "row_groups_per_part",
 )
-_MERLINS_WRITING = ("cats", "conts", "labels", "num_threads", "out_files_per_proc", "method")
+_MERLINS_WRITING = ("cats", "conts", "labels", "num_threads", "method")
 
 
 class Dataset:
@@ -176,6 +176,8 @@ class Dataset:
             IoError: If the folder holds something else.
         """
         given = dict(keywords)
+        if count := given.pop("out_files_per_proc", None):
+            given.setdefault("output_files", count)
         drop_without_effect(given, _MERLINS_WRITING)
         if isinstance(given.get("shuffle"), enum.Enum):
             given["shuffle"] = True

@@ -46,6 +46,16 @@ class _Stream:
         return self._capsule
 
 
+def _nullable(kind: Any) -> Any:
+    """NumPy's integers would become floats in only those batches that have a null."""
+    import pandas as pd
+    import pyarrow as pa
+
+    if pa.types.is_integer(kind):
+        return pd.api.types.pandas_dtype(str(kind).replace("uint", "UInt").replace("int", "Int"))
+    return pd.BooleanDtype() if pa.types.is_boolean(kind) else None
+
+
 def _mask(function: Callable[..., Any], frame: Any) -> Any:
     frame.index += _FIRST_ROW
     result = function(frame)
@@ -71,7 +81,7 @@ def for_batches(function: object) -> Callable[[object, int | None], object]:
         import pyarrow as pa
 
         try:
-            frame = pa.table(_Stream(capsule)).to_pandas(use_threads=False)
+            frame = pa.table(_Stream(capsule)).to_pandas(types_mapper=_nullable, use_threads=False)
             if column is None:
                 result = _mask(function, frame)
             else:

@@ -71,7 +71,12 @@ class Graph:
         return f"({sign.join(map(repr, parts))})"
 
 
-class Step:
+class _StepType(type):
+    def __rrshift__(cls, columns: Columns) -> Graph:
+        return to_graph(columns) >> cls
+
+
+class Step(metaclass=_StepType):
     """What may stand on the right of ``>>``."""
 
     def _after(self, graph: Graph) -> _native.Graph:

@@ -6,11 +6,16 @@ namespace {
 
 struct TransformFlags {
   std::string output;
+  std::vector<std::string> remove_inputs;
 
   static constexpr auto fields() {
-    return std::tuple{detail::Field{
-        "output", &TransformFlags::output, detail::any(),
-        "Folder for the Parquet files. Required. It appears once all of them are written."}};
+    using namespace detail;
+    using Self = TransformFlags;
+    return std::tuple{
+        Field{"output", &Self::output, any(),
+              "Folder for the Parquet files. Required. It appears once all of them are written."},
+        Field{"remove_inputs", &Self::remove_inputs, any(),
+              "Leave out what needs these columns, such as the label."}};
   }
 };
 
@@ -18,11 +23,12 @@ void transform(const Arguments& arguments) {
   const auto options = arguments.options<WriteOptions>();
   const auto resources = arguments.resources<WriteResources>();
   if (runs_on_workers("transform", arguments, resources.workers)) return;
-  const Workflow workflow = Workflow::load(arguments.operands.front());
+  const auto flags = arguments.options<TransformFlags>();
+  const Workflow workflow =
+      Workflow::load(arguments.operands.front()).without_inputs(flags.remove_inputs);
   const Dataset data(std::vector(arguments.operands.begin() + 1, arguments.operands.end()),
                      arguments.options<ReadOptions>());
-  workflow.transform(data, {}, resources)
-      .to_parquet(arguments.options<TransformFlags>().output, options, resources);
+  workflow.transform(data, {}, resources).to_parquet(flags.output, options, resources);
 }
 
 }  // namespace

@@ -30,6 +30,9 @@ enum class Reading : uint8_t {
 struct ColumnRequest {
   size_t index = 0;  ///< Into `Source::names()`.
   Reading reading = Reading::kNative;
+  /// With kText: batches may be dictionary arrays without null codes. Many share one dictionary,
+  /// whose entries may be unused or equal. The taker may keep 8 bytes for each entry.
+  bool may_be_coded = false;
 };
 
 /// A view of an Arrow string array, valid while its batch is.

@@ -14,6 +14,7 @@
 #include "data/arrow_status.h"
 #include "data/convert.h"
 #include "data/file_source.h"
+#include "data/parquet_codes.h"
 #include "data/read_options.h"
 #include "data/recycling_pool.h"
 #include "data/types.h"
@@ -189,7 +190,9 @@ class RowGroupReader final : public BatchReader {
   // A column of the file, and its rows that are decoded but not yet handed on.
   struct Open {
     std::unique_ptr<StringDecoder> strings;
+    std::unique_ptr<CodeDecoder> codes;
     ArrayPointer ready;
+    bool may_be_coded = true;
   };
 
   void open() {
@@ -197,8 +200,12 @@ class RowGroupReader final : public BatchReader {
                                                group_.footer);
     const auto group = reader_->RowGroup(0);
     std::vector<int> leaves;
-    for (const ParquetField* field : group_.fields) open_.try_emplace(field);
+    for (size_t i = 0; i < columns_.size(); ++i)
+      open_[group_.fields[i]].may_be_coded &= columns_[i].may_be_coded;
     for (auto& [field, column] : open_) {
+      if (field->holds_strings() && column.may_be_coded)
+        column.codes = CodeDecoder::open(*group, field->leaves.at(0), pool_.get());
+      if (column.codes) continue;
       if (field->holds_strings()) {
         column.strings = std::make_unique<StringDecoder>(group->Column(field->leaves.at(0)),
                                                          plain_type(field->type), pool_.get());
@@ -218,7 +225,7 @@ class RowGroupReader final : public BatchReader {
     PARQUET_ASSIGN_OR_THROW(const auto batch, others_->Next());
     int index = 0;
     for (auto& [field, column] : open_) {
-      if (column.strings) continue;
+      if (field->holds_strings()) continue;
       if (!batch || index == batch->num_columns() || batch->column(index)->length() != rows) {
         throw parquet::ParquetException("a column has fewer rows than the footer says");
       }
@@ -232,16 +239,18 @@ class RowGroupReader final : public BatchReader {
     if (others_ && offset == 0) decode_others(most);
     int64_t rows = most;
     for (auto& [field, column] : open_) {
-      if (!column.ready) column.ready = column.strings->next(most);
+      if (!column.ready)
+        column.ready = column.codes ? column.codes->next(most) : column.strings->next(most);
       rows = std::min(rows, column.ready->length());
     }
     const uint64_t first_row = place_.first_row + done_;
     std::vector<ArrayPointer> arrays;
     arrays.reserve(columns_.size());
     for (size_t i = 0; i < columns_.size(); ++i) {
-      const ArrayPointer& ready = open_.at(group_.fields[i]).ready;
-      arrays.push_back(convert(ready->length() == rows ? ready : ready->Slice(0, rows), source_,
-                               columns_[i], first_row, pool_.get()));
+      const auto& [strings, codes, ready, may_be_coded] = open_.at(group_.fields[i]);
+      const ArrayPointer array = ready->length() == rows ? ready : ready->Slice(0, rows);
+      arrays.push_back(codes ? array
+                             : convert(array, source_, columns_[i], first_row, pool_.get()));
     }
     for (auto& [field, column] : open_) {
       column.ready = column.ready->length() == rows ? nullptr : column.ready->Slice(rows);

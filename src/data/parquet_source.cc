@@ -16,6 +16,7 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "data/convert.h"
+#include "data/parquet_codes.h"
 #include "data/parquet_cost.h"
 #include "data/parquet_reader.h"
 #include "data/types.h"
@@ -249,8 +250,9 @@ class ParquetSource final : public FormatSource {
 
   size_t column_bytes(ColumnRequest request) const {
     const ColumnCost& cost = table().costs.at(request.index);
-    return cost.decoding + conversion_bytes(*table().types[request.index], request.reading,
-                                            cost.rows, cost.text_bytes);
+    const size_t converted = conversion_bytes(*table().types[request.index], request.reading,
+                                              cost.rows, cost.text_bytes);
+    return cost.decoding + std::max(converted, request.may_be_coded ? CodeDecoder::kMostBytes : 0);
   }
 
   // Pieces are read in order, so one whole footer at a time is enough for all threads.

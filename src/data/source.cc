@@ -70,6 +70,7 @@ size_t Source::index_of(std::string_view name, std::string_view role) {
   if (hint.empty()) hint = fmt::format(" It has {}.", all.empty() ? "no columns" : quote_list(all));
   if (all.size() == 1)
     hint += fmt::format(" If that is several, set {}.", option_and_flag("separator"));
+  if (const std::string advice = advice_for(name); !advice.empty()) hint = " " + advice;
   fail<DataError>("There is no {} column {} in {}.{}", role, quote(name), description(), hint);
 }
 

@@ -100,6 +100,8 @@ class Source {
   virtual bool may_hold_nulls(size_t index) const = 0;
   /// Why the column may not be read as it was meant, if there is a doubt.
   virtual std::string remark(size_t /*index*/) const { return ""; }
+  /// What to do about a column that is not there, if more is known than the names.
+  virtual std::string advice_for(std::string_view /*absent*/) { return ""; }
   /// Whether a workflow has given the column that tag.
   virtual bool has_tag(size_t /*index*/, std::string_view /*tag*/) const { return false; }
   /// Adds what it has found out about its files.

@@ -78,7 +78,8 @@ void StagedFolder::find_own(const std::string& folder, const std::string& prefix
                                         name == kMarkName || name == job_name_;
     if (!is_own) {
       fail<IoError>(
-          "{} holds {}, which Headrace did not write. Choose a folder that is new or empty.",
+          "{} holds {}, which is no part of an earlier output. Choose a folder that is new or "
+          "empty.",
           quote(folder), quote(name));
     }
     if (is_folder) find_own(folder, name + "/", found);

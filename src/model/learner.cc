@@ -1,6 +1,7 @@
 #include "model/learner.h"
 
 #include "core/options.h"
+#include "features/workflow/transform.h"
 #include "runtime/ranks.h"
 
 namespace headrace {
@@ -27,7 +28,7 @@ Model train_with(const Learner& learner, const Workflow* workflow, const Dataset
   const Workflow fitted = workflow->is_fitted() ? *workflow : workflow->fit(data, fitting);
   std::optional<Dataset> held_out;
   if (validation_data != nullptr) held_out = fitted.transform(*validation_data, {}, resources);
-  return train_in_job(learner, fitted.transform(data, {}, resources),
+  return train_in_job(learner, transform_for_training(fitted, data, resources),
                       held_out ? &*held_out : nullptr, resources)
       .with_workflow(fitted);
 }

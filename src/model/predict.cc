@@ -159,6 +159,16 @@ ServedRows rows_for(Context& context, const Model& model, const Dataset& data,
   return serve(context, *model.workflow(), data, outputs, keep, also.empty());
 }
 
+void warn_unless_aligned(Context& context, const Source& answered, const Dataset& data) {
+  if (answered.num_rows() == data.source().num_rows()) return;
+  context.progress().warn(
+      fmt::format("The model's workflow turns these {} rows into {}, so the predictions do not "
+                  "line up with them. "
+                  "To tell which is which, write them to a file and set {}.",
+                  format_count(data.source().num_rows()), format_count(answered.num_rows()),
+                  option_and_flag("keep")));
+}
+
 struct Answers {
   std::array<double, kMaxBatchRows> numbers;
   std::array<float, kMaxBatchRows> targets;
@@ -173,6 +183,7 @@ Predictions Model::predict(const Dataset& data, const Resources& resources) cons
   Source& source = served.outputs.source();
   const Label& label = predictor_->info().label;
   prepare(context, *predictor_, source, 0);
+  warn_unless_aligned(context, source, data);
   Predictions out{.width = width_of(label)};
   out.values.resize(source.num_rows() * out.width);
   out.likeliest.resize(label.is_classification() ? source.num_rows() : 0);
@@ -209,6 +220,7 @@ void Model::predict_to_file(const Dataset& data, const std::string& path,
   prepare(context, *predictor_, source,
           TableWriter::memory_bytes(path, kept.size() + computed.size()) +
               PredictionWriter::memory_bytes(label));
+  if (keep.empty()) warn_unless_aligned(context, source, data);
   copied.load(context);
   const auto table = TableWriter::open(context, path, copied, kept, computed);
   PredictionWriter writer(context, label, *table);

@@ -40,7 +40,7 @@ def unreadable(tmp_path_factory):
 
 def test_columns_are_combined_and_picked():
     logs = ["a*"] >> ops.FillMissing() >> ops.LogOp
-    ids = "b" >> ops.Categorify()
+    ids = "b" >> ops.Categorify
     assert names_of(logs + ids + "y") == ["a1", "a2", "b", "y"]
     assert names_of(["y"] + logs) == ["y", "a1", "a2"]  # noqa: RUF005
     assert names_of(sum([logs, ids])) == names_of([logs, ids]) == ["a1", "a2", "b"]
@@ -171,6 +171,12 @@ def test_a_function_is_named_when_saved_and_is_not_stored(tmp_path):
         hr.Workflow.load(tmp_path / "w").transform(SMALL)
     loaded = hr.Workflow.load(tmp_path / "w", functions={"double": double})
     assert pa.table(loaded.transform(SMALL)) == pa.table(workflow.transform(SMALL))
+
+
+def test_a_function_sees_the_same_integers_whether_or_not_its_batch_has_a_null():
+    workflow = hr.Workflow(["id"] >> ops.LambdaOp(lambda x: x.astype("string"), dtype=str))
+    for ids in ([2**60 + 1], [2**60 + 1, None]):
+        assert pa.table(workflow.transform({"id": ids}))["id"][0].as_py() == str(2**60 + 1)
 
 
 def test_a_function_is_called_by_batch_from_a_loader_that_is_dropped(tmp_path):

@@ -60,9 +60,26 @@ def test_predict_answers_for_the_rows_that_training_left_out():
     assert model.evaluate(TEST)["rows"] == len(model.workflow.transform(TEST)) < 400
 
 
+def test_predictions_that_do_not_line_up_are_warned_of(capfd):
+    kept = ["item", "price", "y"] >> ops.Dropna()
+    workflow = hr.Workflow(kept + (kept["price"] >> ops.DifferenceLag("item")))
+    assert len(LEARNER.train(TRAIN, workflow=workflow, quiet=True).predict(TEST)) < len(TEST)
+    assert "do not line up" in capfd.readouterr().err
+
+
+def test_training_warns_when_rows_may_see_their_own_labels(capfd):
+    workflow = fitted(TRAIN, features())
+    other_prices = TRAIN.set_column(3, "price", pa.array(np.ones(len(TRAIN))))
+    for rows, is_leaking in [(TRAIN, False), (other_prices, False), (TRAIN[1:], True)]:
+        LEARNER.train(rows, workflow=workflow, quiet=True)
+        assert ("leaves out no fold" in capfd.readouterr().err) == is_leaking
+
+
 def test_a_workflow_that_lacks_a_feature_is_refused(served):
     with pytest.raises(hr.DataError, match="its workflow gives only 'item'"):
         served.with_workflow(fitted(TRAIN, ["item"] >> ops.Categorify()))
+    with pytest.raises(hr.DataError, match=r"Add \+ \['y'\]"):
+        LEARNER.train(TRAIN, workflow=hr.Workflow(["item"]))
     with pytest.raises(hr.DataError, match="no column 'price'"):
         served.predict(TEST.drop_columns("price"))
 
@@ -88,7 +105,17 @@ def test_the_commands_transform_train_and_predict(served, tmp_path):
     refusal = run(
         "transform", tmp_path / "w", tmp_path / "test.csv", output=tmp_path / "no", status=1
     )
-    assert "no column 'y'" in error_of(refusal)
+    assert "--remove-inputs" in error_of(refusal)
+    run(
+        "transform",
+        tmp_path / "w",
+        tmp_path / "test.csv",
+        output=tmp_path / "no",
+        remove_inputs="y",
+    )
+    assert pq.read_table(tmp_path / "no") == pa.table(served.workflow.transform(TEST)).drop_columns(
+        "y"
+    )
 
     train(data, tmp_path / "m", workflow=tmp_path / "w", num_trees=15, workers=2)
     assert fingerprint(tmp_path / "m") == fingerprint(served)

@@ -96,6 +96,28 @@ def test_the_workflow_and_its_files_are_the_same_bits(clicks, files, tmp_path, m
     assert results[1:] == results[:1] * 3
 
 
+@pytest.mark.parametrize(
+    "options", [{"row_group_size": 17_000}, {"dictionary_pagesize_limit": 5000}, {}], ids=str
+)
+def test_text_gives_the_same_ids_from_any_dictionaries(tmp_path, options):
+    """The last two have a dictionary that gives out, and one that is too large to be kept."""
+    random = np.random.default_rng(0)
+    spellings = pa.array(["7", "7.0", " 7", "", "unused", "x", "TRUE", "true"])
+    codes = pa.array(
+        random.choice([0, 1, 2, 3, 5, 6, 7], 150_000), mask=random.random(150_000) < 0.1
+    )
+    many = pa.array(random.integers(0, 99_999, 150_000)).cast(pa.string())
+    table = pa.table({"a": pa.DictionaryArray.from_arrays(codes, spellings), "b": many, "c": many})
+    pq.write_table(table, tmp_path / "t.parquet", **options)
+    graph = ([["a", "b"], "c"] >> ops.Categorify()) + (["c"] >> ops.Rename(name="raw"))
+    results = []
+    for data in (table, tmp_path / "t.parquet"):
+        rows = hr.Dataset(data).sample(0.9)
+        workflow = fitted(rows, graph)
+        results.append((fingerprint_of(workflow), pa.table(workflow.transform(rows))))
+    assert results[0] == results[1]
+
+
 def test_every_rank_of_a_job_gets_the_workflow_whatever_its_instruction_set(files, expected):
     result = launch_script(2, FIT, files, env={"HEADRACE_SIMD": "scalar"})
     assert [said_by(rank, result.stdout) for rank in (0, 1)] == [expected] * 2

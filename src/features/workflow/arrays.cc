@@ -110,6 +110,10 @@ Batch batch_of(Arrays arrays, size_t rows, uint64_t first_row) {
           .first_row = first_row};
 }
 
+CodedColumn::CodedColumn(const arrow::Array& array) : entries(array.data()->dictionary) {
+  if (entries) codes = {array.data()->GetValues<int32_t>(1), static_cast<size_t>(array.length())};
+}
+
 ArrayPointer items_of(const ArrayPointer& array, arrow::MemoryPool* pool) {
   if (!is_list(*array->type())) return array;
   return check(array->type_id() == Type::LIST

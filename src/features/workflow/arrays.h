@@ -2,6 +2,7 @@
 #pragma once
 
 #include <arrow/array/array_base.h>
+#include <arrow/array/util.h>
 #include <arrow/buffer.h>
 #include <arrow/memory_pool.h>
 #include <arrow/type.h>
@@ -71,6 +72,19 @@ ArrayPointer column_of(const Batch& batch, size_t index);
 Arrays columns_of(const Batch& batch, size_t first, size_t count);
 /// Its columns have no names.
 Batch batch_of(Arrays arrays, size_t rows, uint64_t first_row = 0);
+
+/// The two halves of a column that has come coded. `entries` is null if it has not.
+struct CodedColumn {
+  explicit CodedColumn(const arrow::Array& array);
+
+  /// Arrow's kernels pass a dictionary on as another object, with the same buffers.
+  bool has(const std::shared_ptr<arrow::ArrayData>& other) const {
+    return other && other->buffers[1] == entries->buffers[1];
+  }
+
+  std::shared_ptr<arrow::ArrayData> entries;
+  std::span<const int32_t> codes;
+};
 
 /// The items of the lists that are present, or else `array` itself.
 ArrayPointer items_of(const ArrayPointer& array, arrow::MemoryPool* pool);

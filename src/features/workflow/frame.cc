@@ -41,16 +41,22 @@ class Frame::Program {
   std::optional<size_t> absent;
 
  private:
+  using Key = std::tuple<size_t, Reading, bool>;
+
+  static Key key_of(ColumnRequest request) {
+    return {request.index, request.reading, request.may_be_coded};
+  }
+
   size_t use(ColumnRequest request) {
-    const auto key = std::pair(request.index, request.reading);
+    const auto key = key_of(request);
     if (!values_.contains(key)) make(request);
     const size_t value = values_.at(key);
     ++uses[value];
     return value;
   }
 
-  size_t add_value(size_t index, Reading reading) {
-    values_[{index, reading}] = uses.size();
+  size_t add_value(ColumnRequest request) {
+    values_[key_of(request)] = uses.size();
     uses.push_back(0);
     return uses.size() - 1;
   }
@@ -58,27 +64,25 @@ class Frame::Program {
   void make(ColumnRequest request) {
     const Entry& entry = frame_.columns_.at(request.index);
     if (entry.made == nullptr) {
-      const size_t value = add_value(request.index, request.reading);
+      const size_t value = add_value(request);
       if (!entry.base) absent = request.index;
-      if (entry.base) reads.push_back({*entry.base, request.reading});
+      if (entry.base) reads.push_back({*entry.base, request.reading, request.may_be_coded});
       if (entry.base) read_values.push_back(value);
     } else if (request.reading != Reading::kNative) {
       const size_t input = use({request.index});
-      instructions.push_back(
-          {nullptr, request, {input}, add_value(request.index, request.reading)});
+      instructions.push_back({nullptr, request, {input}, add_value(request)});
     } else {
       Instruction instruction{entry.made};
       for (const ColumnRequest& input : entry.made->computation.inputs)
         instruction.inputs.push_back(use(input));
       instruction.first_output = uses.size();
-      for (size_t i = 0; i < entry.made->count; ++i)
-        add_value(entry.made->first + i, Reading::kNative);
+      for (size_t i = 0; i < entry.made->count; ++i) add_value({entry.made->first + i});
       instructions.push_back(std::move(instruction));
     }
   }
 
   const Frame& frame_;
-  std::map<std::pair<size_t, Reading>, size_t> values_;
+  std::map<Key, size_t> values_;
 };
 
 class Frame::Reader final : public BatchReader {
@@ -119,8 +123,7 @@ class Frame::Reader final : public BatchReader {
         arrays[0] =
             convert(arrays[0], frame_, instruction.conversion, batch->first_row, pool_.get());
       } else {
-        arrays = instruction.made->computation.run(
-            batch_of(std::move(arrays), rows, batch->first_row), pool_.get());
+        arrays = run(*instruction.made, batch_of(std::move(arrays), rows, batch->first_row));
         HEADRACE_CHECK(arrays.size() == instruction.made->count);
       }
       std::ranges::move(arrays, &values[instruction.first_output]);
@@ -130,6 +133,23 @@ class Frame::Reader final : public BatchReader {
   }
 
  private:
+  Arrays run(const Made& made, const Batch& in) {
+    const Kernel& kernel = made.computation.run;
+    if (in.columns() != 1) return kernel(in, pool_.get());
+    const CodedColumn coded(*column_of(in, 0));
+    if (!coded.entries) return kernel(in, pool_.get());
+    auto& [entries, results] = by_entry_[&made];
+    if (!coded.has(entries)) {
+      entries = coded.entries;
+      results = kernel(batch_of({arrow::MakeArray(entries)}, entries->length), pool_.get());
+    }
+    Arrays arrays;
+    for (const ArrayPointer& result : results)
+      arrays.push_back(take_rows(result, coded.codes, pool_.get()));
+    return arrays;
+  }
+
+  std::map<const Made*, std::pair<std::shared_ptr<arrow::ArrayData>, Arrays>> by_entry_;
   const Frame& frame_;
   std::vector<ColumnRequest> columns_;
   Program program_;

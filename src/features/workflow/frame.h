@@ -19,6 +19,7 @@ class KeyTable;
 using Kernel = std::function<Arrays(const Batch& in, arrow::MemoryPool* pool)>;
 
 struct Computation {
+  /// Only a lone input may be coded. `run` then gets each dictionary once, in place of the rows.
   std::vector<ColumnRequest> inputs;
   Kernel run;
   /// A null one is not fitted yet.

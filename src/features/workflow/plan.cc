@@ -250,8 +250,8 @@ std::optional<std::string> Plan::lacking_input(const NamedColumn& column) const 
   return std::nullopt;
 }
 
-bool Plan::is_training() {
-  asks_for_training_ = true;
+bool Plan::is_training(const Lineage& folded) {
+  folded_roots_.insert(folded.roots.begin(), folded.roots.end());
   if (options_.is_fitting || options_.training) return options_.is_fitting || *options_.training;
   if (!has_types_ || !state_.is_fitted()) return false;
   bool is_same = state_.fit.at("rows") == data_->num_rows();
@@ -265,9 +265,8 @@ bool Plan::is_training() {
 
 Json Plan::identify_data(Context& context) const {
   Json digests = Json::object();
-  for (const auto& [name, index] : roots_) {
-    if (asks_for_training_ && digests.size() < kMostDigests)
-      digests[name] = digest_of_column(context, data_, name);
+  for (const std::string& name : folded_roots_) {
+    if (digests.size() < kMostDigests) digests[name] = digest_of_column(context, data_, name);
   }
   return {{"rows", data_->num_rows()}, {"digests", std::move(digests)}};
 }

@@ -58,8 +58,9 @@ class Plan {
   const std::string& waiting_op() const { return waiting_op_; }
   /// Whether a row's output depends on the rows around it, or there can be more rows than before.
   bool relates_rows() const { return relates_rows_; }
-  /// Whether an operator treats the rows of `fit` in a way of their own.
-  bool asks_for_training() const { return asks_for_training_; }
+  /// Whether an operator has folds, and does not take the data for the rows of `fit`.
+  bool skips_folds() const { return !folded_roots_.empty() && options_.training == false; }
+  const std::vector<std::string>& data_names() const { return data_->names(); }
 
   /// The column of the data, in the rows of `frame`, if those are a choice of the data's.
   std::optional<NamedColumn> data_column(const std::string& name, Frame& frame);
@@ -84,7 +85,7 @@ class Plan {
   /// `role` starts the error for a name that the data lacks.
   NamedColumn root(const std::string& name, std::string_view role);
   size_t add_root(const std::string& name, size_t index);
-  bool is_training();
+  bool is_training(const Lineage& folded);
 
   Context* context_;
   WorkflowState state_;
@@ -102,7 +103,7 @@ class Plan {
   std::vector<std::function<void(Context&)>> writers_;
   std::string waiting_op_;
   bool relates_rows_ = false;
-  bool asks_for_training_ = false;
+  std::set<std::string> folded_roots_;
   std::mutex mutex_;
 };
 

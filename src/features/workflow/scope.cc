@@ -78,14 +78,16 @@ void OpScope::require(const NamedColumn& column, Wanted wanted, Lists lists) con
   if (has_shape && holds(column_type_of(*item_type_of(found)), wanted)) return;
   constexpr std::array kWords = {"numbers or text", "numbers", "text",
                                  "dates, timestamps or numbers"};
-  const bool is_text = column_type_of(*found) == ColumnType::kText;
-  refuse(
-      fmt::format("needs {}{}, but column {} of {} has type {}. {}",
-                  lists == Lists::kOnly ? "lists of " : "", kWords.at(static_cast<size_t>(wanted)),
-                  quote(column.name), frame().description(), quote(name_of_type(*found)),
-                  is_text && lists != Lists::kOnly
-                      ? "Use Categorify for it or, in a CSV file, set its type with column_types."
-                      : "Leave it out of this operator."));
+  std::string_view advice = "Leave it out of this operator.";
+  if (column_type_of(*found) == ColumnType::kText && lists != Lists::kOnly) {
+    advice = wanted == Wanted::kTimes
+                 ? "Convert it to timestamps."
+                 : "Use Categorify for it or, in a CSV file, set its type with column_types.";
+  }
+  refuse(fmt::format("needs {}{}, but column {} of {} has type {}. {}",
+                     lists == Lists::kOnly ? "lists of " : "",
+                     kWords.at(static_cast<size_t>(wanted)), quote(column.name),
+                     frame().description(), quote(name_of_type(*found)), advice));
 }
 
 void OpScope::refuse(std::string_view problem) const { fail<DataError>("{} {}", name(), problem); }

@@ -67,7 +67,10 @@ class OpScope {
   }
 
   bool is_fitted() const { return plan_.state_.is_fitted(); }
-  bool is_training() { return plan_.is_training(); }
+  /// Whether the data is that of `fit`, as far as the columns of `tally` tell.
+  bool is_training(const Tally& tally) {
+    return plan_.is_training(frame().lineage(tally.columns()));
+  }
   /// Whether the operator should leave out no row.
   bool keeps_rows() const { return plan_.options_.keeps_rows; }
   void relate_rows() { plan_.relates_rows_ = true; }

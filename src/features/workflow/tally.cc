@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <mutex>
 
 #include "core/machine.h"
@@ -59,10 +60,7 @@ class Counts {
 
   // `measures` start at the row of the first key, which has the number `first_row`.
   void add(const KeyBatch& keys, std::span<const double* const> measures, uint64_t first_row) {
-    const auto [count, long_bytes] = capacity_for(keys);
-    grow(count, long_bytes);
-    std::array<uint32_t, kKeysAtOnce> numbers;
-    index_.insert(keys, numbers);
+    const Numbers numbers = insert(keys);
     for (size_t i = 0; i < keys.size(); ++i) ++*state(numbers[i]);
     const size_t folds = tally_->folds;
     for (size_t i = 0; !measures.empty() && i < keys.size(); ++i) {
@@ -77,12 +75,18 @@ class Counts {
     }
   }
 
+  // For a tally without measures.
+  void add(const KeyBatch& keys, const int64_t* rows) {
+    const Numbers numbers = insert(keys);
+    for (size_t i = 0; i < keys.size(); ++i) *state(numbers[i]) += rows[i];
+  }
+
   Blob flush(Context& context, size_t sorter_bytes) {
     Sorter sorter = context.make_sorter(sorter_bytes);
     std::string value;
     index_.for_each([&](std::string_view key, uint32_t number) {
       put_words({state(number), words_}, value);
-      sorter.add(key, value);
+      if (*state(number) > 0) sorter.add(key, value);
     });
     *this = Counts(*tally_);
     RecordWriter run(context.scratch_opener());
@@ -91,6 +95,16 @@ class Counts {
   }
 
  private:
+  using Numbers = std::array<uint32_t, kKeysAtOnce>;
+
+  Numbers insert(const KeyBatch& keys) {
+    const auto [count, long_bytes] = capacity_for(keys);
+    grow(count, long_bytes);
+    Numbers numbers;
+    index_.insert(keys, numbers);
+    return numbers;
+  }
+
   // Large arrays end in a huge page that may be mostly empty.
   size_t bytes_for(size_t keys, size_t long_bytes) const {
     const size_t bytes = KeyIndex::bytes_for(keys, long_bytes) + keys * words_ * sizeof(int64_t);
@@ -156,8 +170,11 @@ class Counter {
         measures.push_back(
             measures_of(column_of(batch, column++), source_, measure.index, batch.first_row, pool));
       }
-      for (const ArrayPointer& array : keys)
-        add_keyed(t, items_of(array, pool), measures, batch.first_row);
+      for (size_t k = 0; k < keys.size(); ++k) {
+        const CodedColumn coded(*keys[k]);
+        coded.entries ? add_coded(t, k, coded)
+                      : add_keyed(t, items_of(keys[k], pool), measures, batch.first_row);
+      }
       if (!keys.empty()) continue;
       totals_[t][0] += static_cast<int64_t>(batch.rows());
       for (size_t m = 0; m < measures.size(); ++m)
@@ -166,6 +183,7 @@ class Counter {
   }
 
   void finish() {
+    for (auto& [place, uses] : uses_) add_entries(place.first, uses);
     for (size_t t = 0; t < tallies_.size(); ++t) {
       if (!counts_[t].is_empty()) keep_(t, counts_[t].flush(context_, sorter_bytes_));
       if (totals_[t].empty()) continue;
@@ -178,6 +196,31 @@ class Counter {
   }
 
  private:
+  // How many rows have had each entry of a dictionary.
+  struct Uses {
+    std::shared_ptr<arrow::ArrayData> entries;
+    std::vector<int64_t> rows;
+  };
+
+  void add_coded(size_t t, size_t key, const CodedColumn& coded) {
+    Uses& uses = uses_[{t, key}];
+    if (!coded.has(uses.entries)) {
+      add_entries(t, uses);
+      uses.entries = coded.entries;
+      uses.rows.assign(coded.entries->length, 0);
+    }
+    for (const int32_t code : coded.codes) ++uses.rows[code];
+  }
+
+  void add_entries(size_t t, const Uses& uses) {
+    for (size_t begin = 0; begin < uses.rows.size(); begin += kKeysAtOnce) {
+      const KeyBatch keys(
+          arrow::MakeArray(uses.entries)->Slice(static_cast<int64_t>(begin), kKeysAtOnce));
+      make_room(t, keys);
+      counts_[t].add(keys, &uses.rows[begin]);
+    }
+  }
+
   void add_keyed(size_t t, const ArrayPointer& array, std::span<const Pooled<double>> measures,
                  uint64_t first_row) {
     // Few keys at a time if each has many words, so that a small budget holds them.
@@ -208,7 +251,8 @@ class Counter {
   size_t sorter_bytes_;
   size_t room_;
   std::vector<Counts> counts_;
-  std::vector<std::vector<int64_t>> totals_;  // For those without keys.
+  std::map<std::pair<size_t, size_t>, Uses> uses_;  // By tally and column of keys.
+  std::vector<std::vector<int64_t>> totals_;        // For those without keys.
 };
 
 std::vector<std::vector<ColumnRequest>> requests_of(std::span<const Tally> tallies,

@@ -33,6 +33,7 @@ class Tallied {
 
 struct Tally {
   /// Columns of keys or of lists of keys, all counted together. Without any there is one key.
+  /// They may be coded if there are no measures.
   std::vector<ColumnRequest> keys;
   /// Numbers. They may be lists of numbers if there is no key.
   std::vector<ColumnRequest> measures;

@@ -19,6 +19,11 @@ class Transformed final : public NamedView {
 
   std::string description() const override { return inner().description() + " (transformed)"; }
 
+  std::string advice_for(std::string_view absent) override {
+    if (std::ranges::count(plan_->data_names(), absent) == 0) return "";
+    return fmt::format("The workflow does not give it. Add + [{}] to its graph.", quote(absent));
+  }
+
   uint64_t fingerprint() override {
     // Nothing can tell whether a function has changed.
     static const uint64_t per_process = combine(std::random_device()(), std::random_device()());
@@ -81,10 +86,12 @@ Dataset view_of(const std::shared_ptr<Plan>& plan, const Dataset& data, const Na
     const std::optional<std::string> lacking = plan->lacking_input(column);
     if (!lacking) continue;
     const std::string hint = suggest(*lacking, data.source().names());
-    fail<DataError>(
-        "There is no column {} in {}, and the workflow needs it{}.{}", quote(*lacking),
-        data.source().description(), *lacking == column.name ? "" : " for " + quote(column.name),
-        hint.empty() ? " Add it, or leave out what comes from it with remove_inputs." : hint);
+    fail<DataError>("There is no column {} in {}, and the workflow needs it{}.{}", quote(*lacking),
+                    data.source().description(),
+                    *lacking == column.name ? "" : " for " + quote(column.name),
+                    hint.empty() ? " Add it, or leave out what comes from it with " +
+                                       option_and_flag("remove_inputs") + "."
+                                 : hint);
   }
   const uint64_t variant = (options.training ? 1 + static_cast<int>(*options.training) : 0) +
                            (options.keeps_rows ? 3 : 0);
@@ -104,6 +111,20 @@ Dataset Workflow::transform(const Dataset& data, const TransformOptions& options
   const BindOptions binding{.training = options.training};
   const std::shared_ptr<Plan> plan = plan_for(context, *this, data, binding);
   return view_of(plan, data, plan->output().columns, binding);
+}
+
+Dataset transform_for_training(const Workflow& workflow, const Dataset& data,
+                               const Resources& resources) {
+  Context context(resources);
+  const std::shared_ptr<Plan> plan = plan_for(context, workflow, data, {});
+  if (plan->skips_folds()) {
+    context.progress().warn(
+        "The workflow was fitted on other rows than these, or in another order, so TargetEncoding "
+        "leaves out no fold. "
+        "If these were among them, each sees its own label: give train a workflow that is not "
+        "fitted.");
+  }
+  return view_of(plan, data, plan->output().columns, {});
 }
 
 ServedRows serve(Context& context, const Workflow& workflow, const Dataset& data,

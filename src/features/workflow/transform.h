@@ -10,6 +10,10 @@ namespace headrace {
 
 class Context;
 
+/// `Workflow::transform`, which warns if rows may see their own labels.
+Dataset transform_for_training(const Workflow& workflow, const Dataset& data,
+                               const Resources& resources);
+
 struct ServedRows {
   /// The outputs that were asked for.
   Dataset outputs;

@@ -60,6 +60,9 @@ void find_table(OpScope& scope, Vocabulary& vocabulary) {
   }
   for (const NamedColumns& user : vocabulary.users)
     vocabulary.keys.push_back(scope.add_keys(user, coding));
+  for (ColumnRequest& keys : vocabulary.keys)
+    keys.may_be_coded =
+        keys.reading == Reading::kText && (!vocabulary.table || vocabulary.buckets == 1);
   if (vocabulary.table) return;
   if (is_given) {
     const auto columns =

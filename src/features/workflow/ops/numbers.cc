@@ -35,8 +35,11 @@ ItemKernel fill_numbers(const TypePointer& type, long double fill) {
       const T* const from = in->data()->GetValues<T>(1);
       T* const to = out.values<T>();
       const auto value = static_cast<T>(fill);
-      for (int64_t i = 0, rows = in->length(); i < rows; ++i)
-        to[i] = present(i) && !std::isnan(from[i]) ? from[i] : value;
+      // Without a branch, since gaps come at random.
+      for (int64_t i = 0, rows = in->length(); i < rows; ++i) {
+        const std::array<T, 2> choices = {value, from[i]};
+        to[i] = choices[present(i) & !std::isnan(from[i])];
+      }
     });
     return out.finish(type, in->length());
   };

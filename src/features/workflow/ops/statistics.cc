@@ -125,9 +125,10 @@ void target_encoding(OpScope& scope) {
   size_t given = 0;
   for (const NamedColumns& group : groups) {
     const Keys keys(scope, group);
-    NumbersByKey lookup{.folds = folds > 1 && scope.is_training() ? folds : 0, .seed = seed};
-    lookup.table = scope.learn(keys.name, {{keys.column}, requests_for(targets), folds, seed},
-                               TargetEncoder{keys.coding, means, scope.option("p_smooth")});
+    const Tally tally{{keys.column}, requests_for(targets), folds, seed};
+    NumbersByKey lookup{.folds = folds > 1 && scope.is_training(tally) ? folds : 0, .seed = seed};
+    lookup.table =
+        scope.learn(keys.name, tally, TargetEncoder{keys.coding, means, scope.option("p_smooth")});
     for (const NamedColumn& target : targets) {
       const Json mean =
           lookup.table ? lookup.table->note().at("means").at(lookup.columns.size()) : Json();
