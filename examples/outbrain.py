@@ -183,7 +183,8 @@ def main(folder: Path, rows: int, memory: str | None, batch_size: int) -> None:
     train, test = folder / "train.parquet", folder / "test.parquet"
     print(
         f"Data: {rows:,} training rows take {size / MIB:,.0f} MiB, counted as uncompressed Arrow "
-        f"columns, all of which are used. As Parquet they take {train.stat().st_size / MIB:,.0f} MiB."
+        "columns, all of which are used. "
+        f"As Parquet they take {train.stat().st_size / MIB:,.0f} MiB."
     )
     budget = memory or f"{size // 10 // MIB}MiB"
     print(f"Budget: {budget} for each of the fit, the transform and the loader.", flush=True)

@@ -168,7 +168,9 @@ def parameter(field: Field) -> str:
         kind += f" | Mapping[str, {kind.partition(' | Callable')[0]}]"
     default = tuple(value) if isinstance(value := field["default"], list) else value
     if field["required"]:
-        return f"{field['name']}: {kind}"
+        line = f"{field['name']}: {kind}"
+        # As Ruff breaks a union that is too long for its line.
+        return line if len(line) <= 91 else line.replace(" | ", "\n        | ")
     kind += " | None" if kind != "Any" else ""
     return f"{field['name']}: {kind} = {repr(default).replace(chr(39), chr(34))}"
 
@@ -210,10 +212,10 @@ def operator_classes() -> str:
 
 
 def values_of(field: Field) -> str:
-    declared = field["type"].removesuffix(" by column")
+    declared: str = field["type"].removesuffix(" by column")
     kind = ", ".join(f"`{choice}`" for choice in field.get("choices", [])) or OP_TYPES[declared][1]
     kind += f", {field['range']}" if "range" in field and field["low"] >= 0 else ""
-    return kind + ", or a dict by column" * (declared != field["type"])
+    return kind if declared == field["type"] else f"{kind}, or a dict by column"
 
 
 def operators_section() -> str:

@@ -87,9 +87,9 @@ def _train(
     whole_process: bool = False,
 ) -> Model:
     validation = None if held_out is None else held_out._native
-    steps = workflow and workflow._native
+    steps = None if workflow is None else workflow._native
     native = _native.train(name, options, steps, rows._native, validation, resources, whole_process)
-    return Model(native, workflow and workflow._functions)
+    return Model(native, None if workflow is None else workflow._functions)
 
 
 def _train_for_first(*arguments: Any) -> Model | None:

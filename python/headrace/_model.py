@@ -86,7 +86,7 @@ class Model:
     def workflow(self) -> Workflow | None:
         """A copy of the workflow that makes its features, if it has one."""
         native = self._native.workflow()
-        return native and Workflow._of(native, self._functions)
+        return None if native is None else Workflow._of(native, self._functions)
 
     def with_workflow(self, workflow: Workflow) -> Model:
         """Return this model behind the fitted workflow that gave its features."""

@@ -137,7 +137,7 @@ def _dtype_name(value: Any) -> str:
     if value is str or (isinstance(value, str) and value in ("str", "string")):
         return "string"
     try:
-        return np.dtype(value).name
+        return str(np.dtype(value).name)
     except TypeError:
         return str(value).removeprefix("torch.")
 

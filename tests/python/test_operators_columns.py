@@ -268,7 +268,7 @@ def test_rename_keeps_values_tags_and_properties(options, names):
 def test_drop_low_cardinality_counts_ids_and_keeps_other_columns(least):
     names = ["null", "bool", "text"]
     train, later = make_tables("plain", [*names, "float64"])
-    ids = (names >> ops.Categorify()) + ["float64"]  # noqa: RUF005
+    ids = (names >> ops.Categorify()) + ["float64"]
     operator = ops.DropLowCardinality() if least is None else ops.DropLowCardinality(least)
     kept = [name for name in names if 3 + len(set(items(train[name]))) >= (least or 4)]
     wanted = Fitted(ids, train).transform(later).select([*kept, "float64"])

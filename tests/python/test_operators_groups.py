@@ -241,7 +241,7 @@ def test_join_external_matches_several_keys_across_names_and_types(form, tmp_pat
 def test_columns_from_before_a_join_follow_its_rows(how):
     tables = make_tables("plain", key="int8", label="float32")
     other = make_tables("full", key="int8", x="text")[1]
-    graph = (["key"] >> ops.JoinExternal(other, on="key", how=how)) + ["label"]  # noqa: RUF005
+    graph = (["key"] >> ops.JoinExternal(other, on="key", how=how)) + ["label"]
     check(graph, tables, lambda table: joined(table, other, ["key"], ["key"], how), ordered=False)
 
 

@@ -121,9 +121,7 @@ ARITHMETIC = ["min", "max", "sum", "mean", "std", "var", "median"]
 
 @every_case
 def test_groupby_gives_every_aggregate_of_every_type(case):
-    aggs = {
-        name: ANY_TYPE + ARITHMETIC for name in ["int8", "uint64", "float32", "float64", "bool"]
-    }
+    aggs = dict.fromkeys(["int8", "uint64", "float32", "float64", "bool"], ANY_TYPE + ARITHMETIC)
     aggs |= {name: [*ANY_TYPE, "min", "max"] for name in ["text", "date", "timestamp"]}
     check(
         ["key", *aggs] >> ops.Groupby("key", aggs=aggs),
