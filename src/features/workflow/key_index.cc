@@ -25,11 +25,12 @@ uint64_t load(const char* bytes) {
 inline KeyIndex::Entry KeyIndex::entry_for(std::string_view key) {
   const size_t size = key.size();
   if (size > 8) return {0, static_cast<uint32_t>(hash_bytes(key)) | kLong, 0};
+  const char* const bytes = key.data();
   uint64_t word = 0;
   if (size >= 4) {
-    word = load<uint32_t>(key.data()) | load<uint32_t>(key.data() + size - 4) << 8 * (size - 4);
+    word = load<uint32_t>(bytes) | load<uint32_t>(bytes + size - 4) << 8 * (size - 4);
   } else {
-    for (size_t i = 0; i < size; ++i) word |= load<uint8_t>(key.data() + i) << 8 * i;
+    for (size_t i = 0; i < size; ++i) word |= load<uint8_t>(bytes + i) << 8 * i;
   }
   return {word, static_cast<uint32_t>(size + 1), 0};
 }

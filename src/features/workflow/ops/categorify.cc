@@ -55,6 +55,7 @@ void find_table(OpScope& scope, Vocabulary& vocabulary) {
   KeyCoding coding = scope.coding_for(vocabulary.users[0], vocabulary.table);
   if (!vocabulary.table && vocabulary.users.size() > 1) {
     std::vector<TypePointer> types;
+    types.reserve(vocabulary.users.size());
     for (const NamedColumns& user : vocabulary.users) types.push_back(scope.type(user[0]));
     coding = KeyCoding({KeyCoding::form_for(types)});
   }

@@ -151,6 +151,7 @@ class Grouped final : public ForwardingSource {
     const auto file = std::make_shared<SpillFile>(context.scratch_opener());
     std::vector<std::string> out(schema_.size());
     std::vector<bool> has_number;
+    has_number.reserve(recipe_.aggs.size());
     for (const auto& aggs : recipe_.aggs)
       has_number.push_back(std::ranges::any_of(aggs, Aggregator::is_arithmetic));
     std::string group;

@@ -52,6 +52,7 @@ Layout layout_of(const OpScope& scope, Source& table) {
 void sort_by_key(Context& context, Source& table, const Layout& layout, Sorter& sorter) {
   const KeyCoding coding(layout.note["forms"]);
   std::vector<ColumnRequest> requests;
+  requests.reserve(layout.keys.size() + layout.values.size());
   for (const size_t key : layout.keys)
     requests.push_back({key, coding.reading(requests.size(), *table.native_type(key))});
   for (const size_t value : layout.values) requests.push_back({value});

@@ -18,7 +18,7 @@ Json or_null(double x) { return std::isnan(x) ? Json() : Json(x); }
 double or_nan(const Json& json) { return json.is_null() ? kNaN : json.get<double>(); }
 
 template <class Function>
-ItemKernel on_numbers(const TypePointer& type, Function function) {
+ItemKernel on_numbers(const TypePointer& type, const Function& function) {
   return [=](const ArrayPointer& items, arrow::MemoryPool* pool) {
     const Pooled<double> numbers = numbers_of(items, pool);
     for (double& x : numbers) x = function(x);
