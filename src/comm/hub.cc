@@ -166,6 +166,7 @@ void Hub::hear(Guest& guest, Message message) {
     message.rank = guest.rank;
     tell(Guest::Role::kMember, message);
     statuses_[guest.rank] = {.has_left = true};
+    stillness_ = 0;  // The others may not have said yet that their call has ended.
     guest.role = Guest::Role::kUnknown;
   }
 }

@@ -55,7 +55,8 @@ def test_every_other_rank_names_the_rank_and_the_call(deed, reason):
 
 
 def test_a_slow_rank_is_not_taken_for_a_dead_one():
-    launch_script(3, JOB, "time.sleep(5); reduce()", flags=["--timeout", 2])
+    # It leaves before the others' next heartbeat can say that they have stopped waiting.
+    launch_script(3, JOB, "time.sleep(5); reduce(); hvd.shutdown()", flags=["--timeout", 2])
 
 
 class Network:
