@@ -9,6 +9,8 @@ BIN := $(abspath $(VENV))/bin
 SERVERS := build/servers
 export PATH := $(BIN):$(PATH):$(abspath $(SERVERS))/bin
 export HEADRACE_BUILD := $(abspath $(BUILD))
+# pip leaves bytecode to the first import. Without it, every process takes 20 s to import Keras.
+unexport PYTHONDONTWRITEBYTECODE
 
 CONFIGURE = $(BIN)/cmake -S . -G Ninja -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_ARGS)
 # pip writes no bytecode, since most of what it installs is never imported.
