@@ -55,8 +55,15 @@ def test_every_other_rank_names_the_rank_and_the_call(deed, reason):
 
 
 def test_a_slow_rank_is_not_taken_for_a_dead_one():
+    launch_script(3, JOB, "time.sleep(5); reduce()", flags=["--timeout", 2])
+
+
+def test_a_slow_rank_that_leaves_is_not_taken_for_a_deadlock():
     # It leaves before the others' next heartbeat can say that they have stopped waiting.
-    launch_script(3, JOB, "time.sleep(5); reduce(); hvd.shutdown()", flags=["--timeout", 2])
+    job = JOB + "time.sleep(0.5)\nif hvd.is_initialized(): reduce()"
+    deed = "time.sleep(3.1); reduce(); hvd.shutdown()"
+    result = launch_script(3, job, deed, flags=["--timeout", 2], status=1)
+    assert "Rank 1 has left the job" in result.stderr.splitlines()[-1]
 
 
 class Network:
