@@ -117,17 +117,22 @@ class Bucketize(Operator):
 
     Args:
         boundaries: Numbers in rising order, or a function that gives them for a column's name.
+        num_buckets: In place of boundaries: fit finds at most this many buckets of about equal
+            rows.
     """
 
     def __init__(
         self,
         boundaries: Iterable[float]
         | Callable[[str], Iterable[float]]
-        | Mapping[str, Iterable[float]],
+        | Mapping[str, Iterable[float]]
+        | None = None,
+        num_buckets: int | None = None,
         **borrowed: Any,
     ) -> None:
         arguments = {
             "boundaries": boundaries,
+            "num_buckets": num_buckets,
         }
         super().__init__("Bucketize", arguments, borrowed)
 

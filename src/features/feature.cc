@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -10,76 +9,15 @@
 #include "features/bin_kernels.h"
 
 namespace headrace {
-namespace {
-
-// Calls `visit(key, count)` for each distinct key.
-template <class Visit>
-void for_each_run(std::span<const Key> sorted, Visit visit) {
-  for (size_t begin = 0, end = 0; begin < sorted.size(); begin = end) {
-    while (end < sorted.size() && sorted[end] == sorted[begin]) ++end;
-    visit(sorted[begin], end - begin);
-  }
-}
-
-// At least `low` and below `high`. Beside an infinity, all finite numbers stay on the other side.
-double edge_between(Key low_key, Key high_key) {
-  const double low = number_of(low_key);
-  const double high = number_of(high_key);
-  if (std::isinf(low)) return low;
-  if (std::isinf(high)) return std::numeric_limits<double>::max();
-  const double middle = low / 2 + high / 2;
-  return middle >= low && middle < high ? middle : low;
-}
-
-std::vector<double> edges_by_rank(std::span<const Key> sample) {
-  const size_t heavy = sample.size() / (kMaxEdges + 1) + 1;
-  size_t owed = 0;  // Edges beside heavy values, which light bins must not use up.
-  bool after_heavy = false;
-  size_t light_rows_left = 0;
-  size_t runs_left = 0;
-  for_each_run(sample, [&](Key, size_t count) {
-    const bool is_heavy = count >= heavy;
-    owed += (std::exchange(after_heavy, is_heavy) || is_heavy) && runs_left > 0 ? 1 : 0;
-    light_rows_left += is_heavy ? 0 : count;
-    ++runs_left;
-  });
-  std::vector<double> edges;
-  Key last = kMissingKey;
-  size_t in_bin = 0;
-  for_each_run(sample, [&](Key key, size_t count) {
-    const size_t edges_left = kMaxEdges - edges.size();
-    // The light rows that remain, the open bin's included, share the bins that heavy values leave.
-    const size_t light_bins = edges_left + 1 - std::min(edges_left, owed);
-    const bool full = in_bin * light_bins >= light_rows_left + in_bin || in_bin >= 4 * heavy;
-    const bool is_heavy = count >= heavy;
-    const bool is_owed = (std::exchange(after_heavy, is_heavy) || is_heavy) && in_bin > 0;
-    if (in_bin > 0 && edges_left > 0 &&
-        (is_owed || (edges_left > owed && (full || runs_left <= edges_left)))) {
-      edges.push_back(edge_between(last, key));
-      in_bin = 0;
-    }
-    owed -= is_owed ? 1 : 0;
-    light_rows_left -= is_heavy ? 0 : count;
-    in_bin += count;
-    --runs_left;
-    last = key;
-  });
-  return edges;
-}
-
-}  // namespace
 
 std::vector<double> choose_edges(const ColumnSummary& summary) {
   if (!summary.distinct || summary.distinct->size() > kMaxEdges + 1) {
-    return edges_by_rank(summary.sample);
+    return quantile_edges(counts_of(summary.sample), kMaxEdges);
   }
-  std::vector<double> edges;
-  Key last = kMissingKey;
-  for (const auto& [key, text] : *summary.distinct) {
-    if (last != kMissingKey) edges.push_back(edge_between(last, key));
-    last = key;
-  }
-  return edges;
+  const auto each_once = [&](const auto& visit) {
+    for (const auto& [key, text] : *summary.distinct) visit(key, 1);
+  };
+  return quantile_edges(each_once, kMaxEdges);
 }
 
 std::vector<Key> choose_categories(const ColumnSummary& summary) {
@@ -88,18 +26,12 @@ std::vector<Key> choose_categories(const ColumnSummary& summary) {
     for (const auto& [key, text] : *summary.distinct) keys.push_back(key);
     return keys;
   }
-  using Run = std::pair<size_t, Key>;
-  std::vector<Run> best;  // A heap with the rarest on top.
-  for_each_run(summary.sample, [&](Key key, size_t count) {
-    if (count < 2) return;
-    best.emplace_back(count, key);
-    std::ranges::push_heap(best, std::greater());
-    if (best.size() <= kMaxCategories) return;
-    std::ranges::pop_heap(best, std::greater());
-    best.pop_back();
+  const KeyCounts counts = counts_of(summary.sample);
+  VocabularyCut cut({.least_count = 2, .most_values = kMaxCategories});
+  counts([&](Key, uint64_t rows) { cut.see(rows); });
+  counts([&](Key key, uint64_t rows) {
+    if (cut.admits(rows)) keys.push_back(key);
   });
-  for (const Run& run : best) keys.push_back(run.second);
-  std::ranges::sort(keys);
   return keys;
 }
 

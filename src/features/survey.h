@@ -5,7 +5,6 @@
 // workers or files. Sketches such as KLL and t-digest depend on the order in which they merge.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -15,21 +14,11 @@
 #include <vector>
 
 #include "data/scan.h"
+#include "features/value_counts.h"
 #include "runtime/context.h"
 
 namespace headrace {
 
-/// Stands for a value in eight bytes. Numbers keep their order; text is hashed.
-using Key = uint64_t;
-constexpr Key kMissingKey = 0;
-
-constexpr Key key_of(double number) {
-  const auto bits = std::bit_cast<uint64_t>(number);
-  return number != number ? kMissingKey : (bits >> 63) != 0 ? ~bits : bits | uint64_t{1} << 63;
-}
-constexpr double number_of(Key key) {
-  return std::bit_cast<double>((key >> 63) != 0 ? key ^ uint64_t{1} << 63 : ~key);
-}
 Key key_of(std::string_view text, uint64_t seed = 0);
 
 /// Fills `keys[0, batch.rows())`. `numbers` is room to work in, as long as the batch.

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import headrace as hr
 from headrace import ops
 from tests.python.operators import (
     KEYS,
@@ -340,6 +341,27 @@ def test_bucketize_puts_infinities_at_the_ends():
     table = pa.table({"x": [-math.inf, math.inf, math.nan, -0.0, -5e-324]})
     wanted = {"x": pa.array([0, 2, None, 1, 0], pa.int32())}
     check(["x"] >> ops.Bucketize([0, 1]), [table], lambda _: wanted)
+
+
+@pytest.mark.parametrize("buckets", [2, 10, 300])
+def test_bucketize_learns_buckets_of_equal_rows(buckets):
+    x = np.random.default_rng(buckets).lognormal(size=buckets * 40)
+    table = pa.table({"x": x})
+    wanted = {"x": pa.array(x.argsort().argsort() // 40, pa.int32())}
+    fitted = check(["x"] >> ops.Bucketize(num_buckets=buckets), [table], lambda _: wanted)
+    fitted.expect_ids("x", buckets)
+
+
+def test_bucketize_gives_few_values_a_bucket_each():
+    table = pa.table({"x": [7.0] * 90 + [1.0, math.nextafter(1, 2), None, 9.0]})
+    wanted = {"x": pa.array([2] * 90 + [0, 1, None, 3], pa.int32())}
+    check(["x"] >> ops.Bucketize(num_buckets=5), [table], lambda _: wanted).expect_ids("x", 4)
+
+
+@pytest.mark.parametrize("options", [{}, {"boundaries": [1], "num_buckets": 2}])
+def test_bucketize_takes_boundaries_or_a_number_of_buckets(options):
+    with pytest.raises(hr.OptionError, match="boundaries or num_buckets"):
+        ["x"] >> ops.Bucketize(**options)
 
 
 def test_embedding_sizes_follow_the_cardinality():

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "features/value_counts.h"
+
 namespace headrace {
 namespace {
 
@@ -12,7 +14,6 @@ constexpr int kDigitBits = 26;
 constexpr int64_t kDigitMask = (int64_t{1} << kDigitBits) - 1;
 // Makes every place positive, down to that of the smallest square.
 constexpr int kUnits = 100;
-constexpr uint64_t kSignBit = uint64_t{1} << 63;
 constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
 
 WideDouble exact_sum(double a, double b) {
@@ -120,8 +121,8 @@ void Moments::add(double x) {
   total.add(x);
   const Parts parts = parts_of(x);
   squares.add(__uint128_t{parts.mantissa} * parts.mantissa, 2 * parts.exponent, false);
-  least = std::max(least, ~ordered_bits(x));
-  greatest = std::max(greatest, ordered_bits(x));
+  least = std::max(least, ~key_of(x));
+  greatest = std::max(greatest, key_of(x));
 }
 
 void Moments::add_all(std::span<const double> values) {
@@ -150,8 +151,8 @@ void Moments::add_all(std::span<const double> values) {
   for (const int place : {0, 1}) {
     if (square[place] != 0) squares.add_digits(place, square[place]);
   }
-  least = std::max(least, ~ordered_bits(static_cast<double>(low)));
-  greatest = std::max(greatest, ordered_bits(static_cast<double>(high)));
+  least = std::max(least, ~key_of(static_cast<double>(low)));
+  greatest = std::max(greatest, key_of(static_cast<double>(high)));
 }
 
 void Moments::merge(const Moments& other) {
@@ -161,8 +162,8 @@ void Moments::merge(const Moments& other) {
   greatest = std::max(greatest, other.greatest);
 }
 
-double Moments::min() const { return total.count == 0 ? kUndefined : from_ordered_bits(~least); }
-double Moments::max() const { return total.count == 0 ? kUndefined : from_ordered_bits(greatest); }
+double Moments::min() const { return total.count == 0 ? kUndefined : number_of(~least); }
+double Moments::max() const { return total.count == 0 ? kUndefined : number_of(greatest); }
 
 double Moments::variance() const {
   if (total.count < 2) return kUndefined;
@@ -182,15 +183,6 @@ double Moments::statistic(std::string_view name) const {
   if (name == "mean") return total.mean();
   if (name == "min" || name == "max") return name == "min" ? min() : max();
   return name == "var" ? variance() : std::sqrt(variance());
-}
-
-uint64_t ordered_bits(double x) {
-  const auto bits = std::bit_cast<uint64_t>(x + 0.0);
-  return bits >= kSignBit ? ~bits : bits | kSignBit;
-}
-
-double from_ordered_bits(uint64_t bits) {
-  return std::bit_cast<double>(bits >= kSignBit ? bits ^ kSignBit : ~bits);
 }
 
 }  // namespace headrace

@@ -69,8 +69,4 @@ struct Moments {
   double statistic(std::string_view name) const;
 };
 
-/// Bits that sort as the numbers do, and back.
-uint64_t ordered_bits(double x);
-double from_ordered_bits(uint64_t bits);
-
 }  // namespace headrace

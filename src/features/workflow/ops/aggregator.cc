@@ -5,6 +5,8 @@
 
 #include "data/row_codec.h"
 
+#include "features/value_counts.h"
+
 namespace headrace {
 
 void Bag::add(std::string_view value) {
@@ -50,7 +52,7 @@ void Aggregator::add(std::string_view value, double number) {
   if (sums_) moments_.add(number);
   if (!takes_median_) return;
   std::string ordered;
-  put_ordered(ordered_bits(number), ordered);
+  put_ordered(key_of(number), ordered);
   numbers_.add(ordered);
 }
 
@@ -60,7 +62,7 @@ double Aggregator::arithmetic(std::string_view agg) {
   int64_t place = 0;
   numbers_.drain([&](std::string_view ordered) {
     for (const int64_t middle : {(count_ - 1) / 2, count_ / 2})
-      sum += place == middle ? from_ordered_bits(get_ordered(ordered)) : 0;
+      sum += place == middle ? number_of(get_ordered(ordered)) : 0;
     ++place;
   });
   return count_ > 0 ? sum / 2 : std::nan("");

@@ -34,7 +34,8 @@ std::vector<std::string> part_names(const Vocabulary& vocabulary) {
 }
 
 VocabularyLimits limits_of(const OpScope& scope, const Vocabulary& vocabulary) {
-  VocabularyLimits limits{number_for(scope, "freq_threshold", vocabulary.name, 0)};
+  VocabularyLimits limits;
+  limits.least_count = number_for(scope, "freq_threshold", vocabulary.name, 0);
   const int64_t most = number_for(scope, "max_size", vocabulary.name, 0);
   const int64_t reserved = kFirstBucket + vocabulary.buckets;
   if (most > 0 && most < reserved) {

@@ -5,6 +5,7 @@
 
 #include "data/types.h"
 #include "data/visit.h"
+#include "features/value_counts.h"
 #include "features/workflow/ops/constant.h"
 #include "storage/sorter.h"
 
@@ -101,41 +102,38 @@ void fill_missing(OpScope& scope) {
   }
 }
 
-// Its keys are the values, in bytes that sort as they do.
-TablePointer median_of(Context& /*context*/, const Tally& tally, const Blob& run,
-                       size_t /*sorter_bytes*/) {
-  int64_t count = 0;
-  tally.for_each(run, [&](std::string_view key, const Tallied& tallied) {
-    count += key.empty() ? 0 : tallied.rows();
-  });
-  double sum = 0;
-  int64_t seen = 0;
-  tally.for_each(run, [&](std::string_view key, const Tallied& tallied) {
-    if (key.empty()) return;
-    for (const int64_t middle : {(count - 1) / 2, count / 2}) {
-      if (middle >= seen && middle < seen + tallied.rows())
-        sum += from_ordered_bits(get_ordered(key));
+// Counts each number of `column`, and keeps what `summarize` makes of that.
+TablePointer learn_from_counts(OpScope& scope, const NamedColumn& column,
+                               std::function<Json(const KeyCounts&)> summarize) {
+  const auto to_keys = [&frame = scope.frame(), index = column.index](const Batch& in,
+                                                                      arrow::MemoryPool* pool) {
+    const Pooled<double> numbers = measures_of(column_of(in, 0), frame, index, in.first_row, pool);
+    TextWriter out(numbers.size(), numbers.size() * sizeof(Key), pool);
+    for (const double x : numbers) {
+      const uint64_t bytes = __builtin_bswap64(key_of(x));
+      std::isnan(x) ? out.add_missing()
+                    : out.add({reinterpret_cast<const char*>(&bytes), sizeof bytes});
     }
-    seen += tallied.rows();
-  });
-  return std::make_shared<KeyTable>(Json{{"median", or_null(count > 0 ? sum / 2 : kNaN)}});
+    return Arrays{out.finish(arrow::binary())};
+  };
+  const NamedColumn keys = scope.add({{{column.index}}, to_keys}, {column.name, arrow::binary()});
+  return scope.learn(
+      column.name, {.keys = {{keys.index}}},
+      [summarize = std::move(summarize)](Context&, const Tally& tally, const Blob& run, size_t) {
+        return std::make_shared<KeyTable>(summarize([&](const auto& visit) {
+          tally.for_each(run, [&](std::string_view key, const Tallied& tallied) {
+            if (!key.empty()) visit(get_ordered(key), tallied.rows());
+          });
+        }));
+      });
 }
 
 void fill_median(OpScope& scope) {
   for (const NamedColumn& column : scope.columns()) {
     scope.require(column, Wanted::kNumbers);
-    const auto to_keys = [&frame = scope.frame(), index = column.index](const Batch& in,
-                                                                        arrow::MemoryPool* pool) {
-      TextWriter out(in.rows(), in.rows() * sizeof(double), pool);
-      for (const double x : measures_of(column_of(in, 0), frame, index, in.first_row, pool)) {
-        const uint64_t bytes = __builtin_bswap64(ordered_bits(x));
-        std::isnan(x) ? out.add_missing()
-                      : out.add({reinterpret_cast<const char*>(&bytes), sizeof bytes});
-      }
-      return Arrays{out.finish(arrow::binary())};
-    };
-    const NamedColumn keys = scope.add({{{column.index}}, to_keys}, {column.name, arrow::binary()});
-    const TablePointer table = scope.learn(column.name, {.keys = {{keys.index}}}, median_of);
+    const TablePointer table = learn_from_counts(scope, column, [](const KeyCounts& counts) {
+      return Json{{"median", or_null(quantiles(counts, std::array{0.5})[0])}};
+    });
     const double median = table ? or_nan(table->note().at("median")) : kNaN;
     const TypePointer type =
         scope.type(column)->id() == arrow::Type::FLOAT ? arrow::float32() : arrow::float64();
@@ -274,31 +272,58 @@ void reduce_dtype_size(OpScope& scope) {
   }
 }
 
+std::vector<double> given_boundaries(OpScope& scope, const std::string& column) {
+  const Json given = scope.node().contains("by_column") ? scope.answer_for(column)
+                                                        : scope.option_for("boundaries", column);
+  if (!given.is_array() ||
+      !std::all_of(given.begin(), given.end(), [](const Json& each) { return each.is_number(); }) ||
+      !std::is_sorted(given.begin(), given.end())) {
+    fail<OptionError>(
+        "Bucketize: the boundaries of column {} are {}, but must be finite numbers in rising "
+        "order.",
+        quote(column), printable(to_text(given)));
+  }
+  return given;
+}
+
+TablePointer learn_boundaries(OpScope& scope, const NamedColumn& column, size_t buckets) {
+  return learn_from_counts(scope, column, [buckets](const KeyCounts& counts) {
+    std::vector<double> edges = quantile_edges(counts, buckets - 1);
+    // An edge ends a bucket, and a boundary starts one.
+    for (double& edge : edges) edge = std::nextafter(edge, HUGE_VAL);
+    return Json{{"boundaries", edges}};
+  });
+}
+
 void bucketize(OpScope& scope) {
   scope.check_names_in("boundaries", scope.input().names());
+  const Json& buckets = scope.option("num_buckets");
+  const bool learns = !buckets.is_null();
   for (const NamedColumn& column : scope.columns()) {
-    scope.require(column, Wanted::kNumbers, Lists::kToo);
-    const Json given = scope.node().contains("by_column")
-                           ? scope.answer_for(column.name)
-                           : scope.option_for("boundaries", column.name);
-    if (!given.is_array() ||
-        !std::all_of(given.begin(), given.end(),
-                     [](const Json& each) { return each.is_number(); }) ||
-        !std::is_sorted(given.begin(), given.end())) {
-      fail<OptionError>(
-          "Bucketize: the boundaries of column {} are {}, but must be finite numbers in rising "
-          "order.",
-          quote(column.name), printable(to_text(given)));
+    scope.require(column, Wanted::kNumbers, learns ? Lists::kNo : Lists::kToo);
+    std::vector<TablePointer> tables;
+    std::vector<double> edges;
+    if (learns) {
+      tables = {learn_boundaries(scope, column, buckets)};
+      if (tables[0]) tables[0]->note().at("boundaries").get_to(edges);
+    } else {
+      edges = given_boundaries(scope, column.name);
     }
-    const auto count = [edges = given.get<std::vector<double>>()](double x) {
+    const auto count = [edges](double x) {
       return std::isnan(x)
                  ? x
                  : static_cast<double>(std::ranges::upper_bound(edges, x) - edges.begin());
     };
     scope.give_ids(scope.map(column, arrow::int32(), scope.may_be_missing(column),
-                             on_numbers(arrow::int32(), count)),
-                   given.size() + 1);
+                             on_numbers(arrow::int32(), count), tables),
+                   learns && !tables[0] ? 0 : edges.size() + 1);
   }
+}
+
+void check_bucketize(const Json& node) {
+  const bool is_given = node.contains("by_column") || !node["options"]["boundaries"].is_null();
+  if (is_given != node["options"]["num_buckets"].is_null())
+    fail<OptionError>("Set boundaries or num_buckets, and not both.");
 }
 
 }  // namespace
@@ -336,8 +361,12 @@ OpKinds number_ops() {
       {"Bucketize",
        "Gives each number the id of its interval.",
        bucketize,
-       {{"boundaries", "list[float] by column", OpOption::required(),
-         "Numbers in rising order, or a function that gives them for a column's name."}}},
+       {{"boundaries", "list[float] by column", nullptr,
+         "Numbers in rising order, or a function that gives them for a column's name."},
+        {"num_buckets", "int", nullptr,
+         "In place of boundaries: fit finds at most this many buckets of about equal rows.",
+         detail::between(2, 65536)}},
+       check_bucketize},
   };
 }
 

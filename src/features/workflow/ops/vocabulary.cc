@@ -38,25 +38,28 @@ std::string pandas_index(uint64_t first_id, uint64_t rows) {
 TablePointer vocabulary_from_counts(Context& context, const Tally& tally, const Blob& run,
                                     size_t sorter_bytes, const KeyCoding& coding,
                                     const VocabularyLimits& limits) {
+  const auto for_each = [&](auto visit) {
+    tally.for_each(run, [&](std::string_view key, const Tallied& tallied) {
+      if (!key.empty()) visit(key, static_cast<uint64_t>(tallied.rows()));
+    });
+  };
+  VocabularyCut cut(limits);
+  for_each([&](std::string_view, uint64_t rows) { cut.see(rows); });
   // The keys come in order, so that decides ties. Most are seen once, and those need no sorting.
   Sorter sorter = context.make_sorter(sorter_bytes);
   std::string rank;
-  tally.for_each(run, [&](std::string_view key, const Tallied& tallied) {
-    if (key.empty() || tallied.rows() < std::max<int64_t>(limits.least_count, 2)) return;
+  for_each([&](std::string_view key, uint64_t rows) {
+    if (rows == 1 || !cut.admits(rows)) return;
     rank.clear();
-    put_ordered(~static_cast<uint64_t>(tallied.rows()), rank);
+    put_ordered(~rows, rank);
     sorter.add(rank, key);
   });
   KeyTableWriter out(context, KeyTableWriter::Use::kRanks);
-  sorter.drain([&](const KeyValue& record) {
-    if (out.size() < limits.most_values) add_counted(out, record.value, ~get_ordered(record.key));
+  sorter.drain(
+      [&](const KeyValue& record) { add_counted(out, record.value, ~get_ordered(record.key)); });
+  for_each([&](std::string_view key, uint64_t rows) {
+    if (rows == 1 && cut.admits(rows)) add_counted(out, key, 1);
   });
-  if (limits.least_count <= 1) {
-    tally.for_each(run, [&](std::string_view key, const Tallied& tallied) {
-      if (!key.empty() && tallied.rows() == 1 && out.size() < limits.most_values)
-        add_counted(out, key, 1);
-    });
-  }
   return out.finish({{"forms", coding.forms()}});
 }
 

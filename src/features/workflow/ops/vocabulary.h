@@ -1,14 +1,10 @@
 // A vocabulary is a KeyTable of values in the order of their ids, each with its count as a varint.
 #pragma once
 
+#include "features/value_counts.h"
 #include "features/workflow/scope.h"
 
 namespace headrace {
-
-struct VocabularyLimits {
-  int64_t least_count = 0;
-  uint64_t most_values = UINT64_MAX;
-};
 
 /// `run` has the counts of the keys in `coding`.
 TablePointer vocabulary_from_counts(Context& context, const Tally& tally, const Blob& run,
