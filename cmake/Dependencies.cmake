@@ -78,6 +78,11 @@ headrace_declare_package(libibverbs-dev NAME libibverbs HEADERS infiniband/verbs
 headrace_declare_package(libnl-3-dev NAME libnl HEADERS libnl3/netlink/netlink.h LIBRARIES nl-3)
 headrace_declare_package(libnl-route-3-dev NAME libnl-route HEADERS libnl3/netlink/route/link.h
                          LIBRARIES nl-route-3)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  headrace_declare_package(libxsmm-dev NAME libxsmm LIBRARIES xsmmgen
+                           HEADERS libxsmm_generator.h libxsmm_config.h libxsmm_cpuid.h
+                                   libxsmm_macros.h libxsmm_typedefs.h libxsmm_version.h)
+endif()
 set(engine_packages ${HEADRACE_PACKAGES})
 if(HEADRACE_TESTS)
   headrace_declare_package(libgmock-dev NAME gmock HEADERS gmock/gmock.h gtest/gtest.h
@@ -88,6 +93,18 @@ if(HEADRACE_TESTS)
                            LIBRARIES absl_raw_hash_set)
 endif()
 headrace_find_packages()
+
+# The folder of src/neural that generates matrix products. LIBXSMM's interface varies by release.
+set(HEADRACE_PRODUCTS plain)
+if(EXISTS "${libxsmm-dev_INCLUDE}/libxsmm_version.h")
+  file(STRINGS ${libxsmm-dev_INCLUDE}/libxsmm_version.h xsmm_suits REGEX "_VERSION \"1\\.17")
+endif()
+if(xsmm_suits)
+  set(HEADRACE_PRODUCTS xsmm)
+else()
+  list(REMOVE_ITEM engine_packages libxsmm-dev)
+  message(WARNING "There is no LIBXSMM 1.17, so Wide&Deep models will be several times slower.")
+endif()
 
 foreach(package IN LISTS engine_packages)
   target_link_libraries(headrace_dependencies INTERFACE package::${package})

@@ -21,6 +21,9 @@ WIDER_TYPES = {
     "scratch": "str | PathLike[str]",
     "cache": "str | PathLike[str]",
     "checkpoint": "str | PathLike[str]",
+    "init_model": "str | PathLike[str]",
+    "hidden_units": "int | Iterable[int]",
+    "crosses": "str | Sequence[str | Sequence[str]]",
     "header": 'bool | Literal["yes", "no"]',
     "null_values": "str | Iterable[str | float]",
     "column_types": "Mapping[str, str | type] | Iterable[str]",
@@ -107,7 +110,7 @@ def keyword_types() -> str:
     loading = [*CATALOG["loader"][1:], *own_resources("loader_resources")]
     header = (
         f'"""{NOTICE}"""\n\n'
-        "from collections.abc import Iterable, Mapping\n"
+        "from collections.abc import Iterable, Mapping, Sequence\n"
         "from enum import Enum\n"
         "from os import PathLike\n"
         "from typing import Literal, TypedDict"
@@ -120,6 +123,7 @@ def keyword_types() -> str:
             "What training may use too.",
             own_resources("train_resources"),
         ),
+        typed_dict("ServeResources", "Resources", "What a model's tables may use.", own_resources("serve_resources")),
         typed_dict("EvaluateKeywords", "Resources", "How to evaluate.", CATALOG["evaluate"]),
         typed_dict("WriteKeywords", "Resources", "How Parquet is written.", writing()),
         typed_dict("ReadOptions", "TypedDict", "How files are read.", CATALOG["read"]),
@@ -291,6 +295,11 @@ def reference_page() -> str:
         ),
         section("Evaluation", "For `evaluate`.", CATALOG["evaluate"]),
         section("Resources", "For every call that reads data.", CATALOG["resources"]),
+        section(
+            "Resources of serving",
+            "For `Model.load`, beside those above. See [Serving](serving.md).",
+            own_resources("serve_resources"),
+        ),
         section(
             "Resources of training",
             "For `train` and a workflow's `fit`, beside those above.",

@@ -9,4 +9,5 @@
 #include "headrace/loader.h"
 #include "headrace/model.h"
 #include "headrace/resources.h"
+#include "headrace/wide_and_deep.h"
 #include "headrace/workflow.h"

@@ -66,6 +66,9 @@ class Learner {
   Model train(const Dataset& data, const Dataset& validation_data,
               const TrainResources& resources = {}) const;
 
+  /// That of the model which this goes on from. Training applies it, and passes it on.
+  virtual std::optional<Workflow> inherited_workflow() const { return std::nullopt; }
+
  private:
   friend Model train_in(Context& context, const Learner& learner, const Dataset& data,
                         const Dataset* validation_data, const TrainResources& resources);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "headrace/dataset.h"
+#include "headrace/embedding_table.h"
 #include "headrace/field.h"
 #include "headrace/resources.h"
 #include "headrace/workflow.h"
@@ -37,11 +38,31 @@ struct EvaluateOptions {
   }
 };
 
+/// What a loaded model's embedding tables may use, for its life.
+struct ServeResources : Resources {
+  std::string tables = {};
+  double timeout = 10;
+
+  static constexpr auto fields() {
+    using namespace detail;
+    using Self = ServeResources;
+    return std::tuple_cat(
+        Resources::fields(),
+        std::tuple{
+            Field{"tables", &Self::tables, any(),
+                  "The redis:// URI at which the model has published its tables. By default they "
+                  "are read from its folder."},
+            Field{"timeout", &Self::timeout, between(0.001, 1e6),
+                  "Seconds that a Redis server may stay silent."},
+        });
+  }
+};
+
 /// Immutable, cheap to copy, and safe to use from several threads. Columns are matched by name.
 class Model {
  public:
   /// Throws SnapshotError if the folder holds no intact model.
-  static Model load(const std::string& path);
+  static Model load(const std::string& path, const ServeResources& resources = {});
 
   /// Writes a folder. A crash or an error leaves the model that was there before, or this one.
   void save(const std::string& path) const;
@@ -62,6 +83,15 @@ class Model {
   [[nodiscard]] Model with_workflow(const Workflow& workflow) const;
   const std::optional<Workflow>& workflow() const { return workflow_; }
 
+  /// The embedding tables by name, for reading. A forest has none.
+  std::map<std::string, EmbeddingTable> tables() const;
+  /// For each row of `data`, the key that its value of `column` has in the table "embeddings".
+  std::vector<int64_t> table_keys(const Dataset& data, const std::string& column) const;
+  /// Copies the tables to Redis, for `ServeResources::tables`. Returns the URI of each.
+  std::vector<std::string> publish_tables(const std::string& uri) const;
+
+  /// Unless `memory` or `scratch` is set, a few rows in memory are predicted on this thread, at
+  /// little cost for the call.
   Predictions predict(const Dataset& data, const Resources& resources = {}) const;
 
   /// Streams the `keep` columns and the predictions to a .csv or .parquet file, which appears
@@ -70,8 +100,8 @@ class Model {
                        const std::vector<std::string>& keep = {},
                        const Resources& resources = {}) const;
 
-  /// `rows`, and `accuracy` and `log_loss` (with two classes also `auc` and `pr_auc`) or `rmse`
-  /// and `mae`. A metric that the data leaves undefined is NaN.
+  /// `rows`, and `accuracy` and `log_loss` or `rmse` and `mae`. Two classes also get `auc`, `pr_auc`,
+  /// `normalized_entropy` and `calibration`. A metric that the data leaves undefined is NaN.
   std::map<std::string, double> evaluate(const Dataset& data, const EvaluateOptions& options = {},
                                          const Resources& resources = {}) const;
 

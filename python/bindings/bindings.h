@@ -3,6 +3,10 @@
 
 #include "convert.h"
 
+namespace headrace {
+class EmbeddingTable;
+}
+
 namespace headrace::python {
 
 void bind_columns(nb::module_& module);
@@ -14,5 +18,7 @@ void bind_launch(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_workflow(nb::module_& module);
+
+nb::object wrap_table(const EmbeddingTable& table);
 
 }  // namespace headrace::python

@@ -220,6 +220,8 @@ class PythonCheckpoint {
 
 }  // namespace
 
+nb::object wrap_table(const EmbeddingTable& table) { return nb::cast(PythonTable{.table = table}); }
+
 void bind_embedding(nb::module_& module) {
   using Own = EmbeddingTable;
   module.def("check_optimizer", [](const nb::dict& given) { optimizer_from_json(to_json(given)); });

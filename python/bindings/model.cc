@@ -6,6 +6,8 @@
 #include "catalog/catalog.h"
 #include "core/options.h"
 #include "model/learner.h"
+#include "model/predictor.h"
+#include "plain_columns.h"
 
 namespace headrace::python {
 namespace {
@@ -31,10 +33,11 @@ Model train(const char* name, const nb::dict& options, const Workflow* workflow,
   return *model;
 }
 
-Model load(nb::handle path) {
+Model load(nb::handle path, const nb::dict& keywords) {
   const std::string folder = to_bytes(path);
+  const auto resources = options_of<ServeResources>(keywords);
   std::optional<Model> model;
-  without_gil([&] { model = Model::load(folder); });
+  without_gil([&] { model = Model::load(folder, resources); });
   return *model;
 }
 
@@ -43,11 +46,56 @@ void save(const Model& model, nb::handle path) {
   without_gil([&] { model.save(folder); });
 }
 
-nb::tuple predict(const Model& model, const Dataset& data, const nb::dict& keywords) {
-  auto resources = options_of<Resources>(keywords);
-  Predictions made;
-  supervise(resources, OnTerminate::kEndAtOnce, [&] { made = model.predict(data, resources); });
+nb::tuple to_arrays(Predictions made) {
   return nb::make_tuple(to_numpy(std::move(made.values)), to_numpy(std::move(made.likeliest)));
+}
+
+nb::tuple predict(const Model& model, const Dataset& data, const nb::dict& keywords) {
+  Resources resources = keywords.size() == 0 ? Resources() : options_of<Resources>(keywords);
+  Predictions made;
+  const auto work = [&] { made = model.predict(data, resources); };
+  has_few_rows(model, data, resources) ? without_gil(work)
+                                       : supervise(resources, OnTerminate::kEndAtOnce, work);
+  return to_arrays(std::move(made));
+}
+
+// None if the columns have to go through a Dataset.
+nb::object predict_plain(const Model& model, const nb::tuple& names, const nb::dict& columns) {
+  std::vector<InputValues> values;
+  const std::optional<size_t> rows =
+      model.workflow() ? std::nullopt : read_plain_columns(model.predictor().inputs(), names, columns, values);
+  if (!rows) return nb::none();
+  Predictions made;
+  without_gil([&] { made = predict_few(model.predictor(), *rows, values); });
+  return to_arrays(std::move(made));
+}
+
+nb::tuple input_names(const Model& model) {
+  nb::list names;
+  for (const InputColumn& input : model.predictor().inputs()) names.append(to_str(input.name));
+  return nb::tuple(names);
+}
+
+nb::dict tables(const Model& model) {
+  std::map<std::string, EmbeddingTable> found;
+  without_gil([&] { found = model.tables(); });
+  nb::dict result;
+  for (const auto& [name, table] : found) result[to_str(name)] = wrap_table(table);
+  return result;
+}
+
+nb::object table_keys(const Model& model, const Dataset& data, nb::handle column) {
+  const std::string name = to_bytes(column);
+  std::vector<int64_t> keys;
+  without_gil([&] { keys = model.table_keys(data, name); });
+  return to_numpy(std::move(keys));
+}
+
+nb::list publish_tables(const Model& model, nb::handle uri) {
+  const std::string place = to_bytes(uri);
+  std::vector<std::string> uris;
+  without_gil([&] { uris = model.publish_tables(place); });
+  return to_str_list(uris);
 }
 
 void predict_to_file(const Model& model, const Dataset& data, nb::handle path, const nb::list& keep,
@@ -103,7 +151,12 @@ void bind_model(nb::module_& module) {
              return model.workflow() ? nb::cast(Workflow(*model.workflow())) : nb::none();
            })
       .def("history", history)
+      .def("tables", tables)
+      .def("table_keys", table_keys)
+      .def("publish_tables", publish_tables)
+      .def("input_names", input_names)
       .def("predict", predict)
+      .def("predict_plain", predict_plain)
       .def("predict_to_file", predict_to_file)
       .def("evaluate", evaluate);
   module.def("check_learner", check_learner);

@@ -20,7 +20,7 @@ from ._errors import (
 from ._expression import Expression, col
 from ._graph import ColumnSelector, Graph
 from ._launch import run
-from ._learners import GradientBoostedTrees, Learner
+from ._learners import GradientBoostedTrees, Learner, WideAndDeep
 from ._loader import Loader
 from ._model import Model
 from ._schema import Tags
@@ -48,6 +48,7 @@ __all__ = [
     "SnapshotError",
     "TableCheckpoint",
     "Tags",
+    "WideAndDeep",
     "WorkerError",
     "Workflow",
     "col",

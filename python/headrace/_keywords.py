@@ -27,6 +27,7 @@ def _by_name(entries: list[dict[str, Any]]) -> Table:
 LEARNERS = {learner["name"]: _by_name(learner["options"]) for learner in CATALOG["learners"]}
 RESOURCES = _by_name(CATALOG["resources"])
 TRAIN_RESOURCES = _by_name(CATALOG["train_resources"])
+SERVE_RESOURCES = _by_name(CATALOG["serve_resources"])
 EVALUATE = _by_name(CATALOG["evaluate"])
 READ = _by_name(CATALOG["read"])
 LOADER = _by_name(CATALOG["loader"])
@@ -137,8 +138,14 @@ def _convert(name: str, value: object, declared: str) -> object:
         return "string"
     if name in ("float_dtype", "key_dtype", "value_dtype"):
         return _paired(name, value)[0]
+    if name == "crosses" and isinstance(value, list | tuple):
+        return [":".join(to_names(name, cross)) for cross in value]
+    if name == "init_model" and not isinstance(value, str | os.PathLike):
+        raise OptionError(f"init_model is {value!r}, but must be a path. Save the model first.")
     if declared == "list[str]":
         return to_names(name, value)
+    if declared == "list[int]":
+        return [value] if isinstance(value, int) else to_plain(name, value)
     if isinstance(value, os.PathLike):
         return to_path(value)
     if isinstance(value, int | float) and declared == "str":

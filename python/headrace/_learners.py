@@ -11,7 +11,7 @@ from ._errors import OptionError
 from ._keywords import LEARNERS, TRAIN_RESOURCES, convert
 from ._launch import run_as_one, starts_workers
 from ._model import Model
-from ._options import GradientBoostedTreesOptions, TrainResources
+from ._options import GradientBoostedTreesOptions, TrainResources, WideAndDeepOptions
 from ._workflow import Workflow
 
 if TYPE_CHECKING:
@@ -113,3 +113,21 @@ class GradientBoostedTrees(Learner):
         super().__init__("gbt", options)
 
     __init__.__doc__ = GradientBoostedTreesOptions.__doc__
+
+
+class WideAndDeep(Learner):
+    """A Wide&Deep network with an embedding for each id, for recommenders and click models.
+
+    Raises:
+        OptionError: For an unknown option or a value out of range.
+
+    Example:
+        >>> model = WideAndDeep(label="clicked", crosses=["site:ad_id"]).train("clicks/")
+    """
+
+    __module__ = "headrace"
+
+    def __init__(self, **options: Unpack[WideAndDeepOptions]) -> None:
+        super().__init__("wide-deep", options)
+
+    __init__.__doc__ = WideAndDeepOptions.__doc__

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from . import _native, _packing
 from ._dataset import Data, Dataset
 from ._errors import OptionError
-from ._keywords import EVALUATE, RESOURCES, Path, convert, to_names, to_path
-from ._options import EvaluateKeywords, Resources
+from ._keywords import EVALUATE, RESOURCES, SERVE_RESOURCES, Path, convert, to_names, to_path
+from ._options import EvaluateKeywords, Resources, ServeResources
+from ._table import EmbeddingTable
 from ._workflow import Functions, Workflow
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Model:
                 raise OptionError("functions are for a workflow, but the model holds none.")
             native = native.with_workflow(Workflow._of(steps, functions)._native)
         self._native = native
+        self._inputs = native.input_names()
         label_type = self.describe()["label_type"]
         classes = [_CLASS_PARSERS[label_type](text) for text in native.classes()]
         self._classes: NDArray[Any] = np.array(classes, object if label_type == "text" else None)
@@ -52,17 +54,19 @@ class Model:
             self._classes = np.array(classes, object)
 
     @classmethod
-    def load(cls, path: Path, functions: Functions | None = None) -> Model:
+    def load(cls, path: Path, functions: Functions | None = None, **resources: Unpack[ServeResources]) -> Model:
         """Read a folder that ``save`` or ``headrace train`` wrote.
 
         Args:
             path: The folder.
             functions: The Python functions that its workflow calls, by name.
+            **resources: For its embedding tables: ``memory``, beyond which their rows stay on
+                disk, or ``tables``, the URI that ``publish_tables`` was given.
 
         Raises:
             SnapshotError: If the folder holds no intact model.
         """
-        return cls(_native.Model.load(to_path(path)), functions)
+        return cls(_native.Model.load(to_path(path), convert(resources, SERVE_RESOURCES)), functions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the files of ``save``, so later releases read it too."""
@@ -119,6 +123,23 @@ class Model:
         """The validation metric after each step of training, by name. Empty without validation."""
         return self._native.history()
 
+    @property
+    def tables(self) -> dict[str, EmbeddingTable]:
+        """The embedding tables by name, for reading. A forest has none."""
+        tables = {}
+        for name, native in self._native.tables().items():
+            tables[name] = EmbeddingTable.__new__(EmbeddingTable)
+            tables[name]._adopt(native, {})
+        return tables
+
+    def table_keys(self, column: str, values: Any) -> NDArray[np.int64]:
+        """Return the keys that these values of a column have in ``tables["embeddings"]``."""
+        return self._native.table_keys(Dataset({column: values})._native, str(column))
+
+    def publish_tables(self, uri: str) -> list[str]:
+        """Copy the tables to Redis, for ``load(path, tables=uri)``, and return the URI of each."""
+        return self._native.publish_tables(to_path(uri))
+
     def describe(self) -> dict[str, Any]:
         """Return what ``headrace inspect --json`` prints."""
         return dict(json.loads(self._native.describe()))
@@ -172,14 +193,18 @@ class Model:
             **keywords: ``weights``, a column of row weights, and resources.
 
         Returns:
-            ``rows``, and ``accuracy`` and ``log_loss`` (with two classes also ``auc`` and
-            ``pr_auc``) or ``rmse`` and ``mae``. A metric that the data leaves undefined is NaN.
+            ``rows``, and ``accuracy`` and ``log_loss`` or ``rmse`` and ``mae``. Two classes also
+            get ``auc``, ``pr_auc``, ``normalized_entropy`` and ``calibration``. A metric that the
+            data leaves undefined is NaN.
         """
         return self._native.evaluate(Dataset(data)._native, convert(keywords, EVALUATE | RESOURCES))
 
     def _predict(
         self, data: Data, resources: Resources
     ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+        plain = type(data) is dict and not resources
+        if plain and (made := self._native.predict_plain(self._inputs, data)):
+            return made
         return self._native.predict(Dataset(data)._native, convert(resources, RESOURCES))
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/loader.h"
 #include "model/learner.h"
+#include "neural/neural_model.h"
 #include "runtime/ranks.h"
 
 namespace headrace {
@@ -42,37 +43,13 @@ constexpr Entry kLearners[] = {
     {kGbtName, "GradientBoostedTrees", "Gradient boosted trees, for classification and regression.",
      describe_options<GradientBoostedTreesOptions>,
      make<GradientBoostedTrees, GradientBoostedTreesOptions>, Forest::load},
+    {kWideDeepName, "WideAndDeep", "A Wide&Deep network with an embedding for each id, for recommenders and click models.",
+     describe_options<WideAndDeepOptions>, make<WideAndDeep, WideAndDeepOptions>, NeuralModel::load},
 };
 
 const Entry* find_learner(std::string_view name) {
   const auto* found = std::ranges::find(kLearners, name, &Entry::name);
   return found == std::end(kLearners) ? nullptr : found;
-}
-
-Snapshot open_intact(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
-                     const Resources& resources) {
-  std::vector<std::string> damage;
-  const auto snapshot = Snapshot::open(
-      files, folder, kind, {[&](const std::string& found) { damage.push_back(found); }});
-  if (!snapshot && !damage.empty()) {
-    fail<SnapshotError>("{} Restore the {} from a copy, or make it again.", damage[0], kind.name);
-  }
-  if (!snapshot && files.info(folder).kind == FileInfo::Kind::kMissing) {
-    fail<IoError>("There is no {} at {}: no such folder.", kind.name, quote(folder));
-  }
-  if (!snapshot && files.info(folder).kind == FileInfo::Kind::kFile) {
-    fail<SnapshotError>("{} is a file, but a {} is a folder. The {} comes before the data.",
-                        quote(folder), kind.name, kind.name);
-  }
-  if (!snapshot) {
-    fail<SnapshotError>("{} holds no {}. Name a folder that {} wrote.", quote(folder), kind.name,
-                        kind.name == kWorkflowKind.name ? "its save" : "training");
-  }
-  for (const std::string& found : damage) {
-    Progress(resources.quiet, resources.on_message)
-        .warn(fmt::format("{} Using the {} before it.", found, kind.name));
-  }
-  return *snapshot;
 }
 
 Model load_model(std::string folder, const RequireMemory& require) {
@@ -131,6 +108,7 @@ Json describe_catalog() {
   return {{"learners", learners},
           {"resources", describe_options<Resources>()},
           {"train_resources", describe_options<TrainResources>()},
+          {"serve_resources", describe_options<ServeResources>()},
           {"evaluate", describe_options<EvaluateOptions>()},
           {"read", describe_options<ReadOptions>()},
           {"loader", describe_options<LoaderOptions>()},
@@ -152,8 +130,11 @@ std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options
                     suggest(name, names));
 }
 
-Model Model::load(const std::string& path) {
-  return load_model(path, [](size_t) {});
+Model Model::load(const std::string& path, const ServeResources& resources) {
+  check_options(resources);
+  Model model = load_model(path, [](size_t) {});
+  model.predictor().open_tables(resources);
+  return model;
 }
 
 Workflow Workflow::load(const std::string& path) {

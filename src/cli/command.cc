@@ -24,6 +24,7 @@ std::string placeholder(const Json& field) {
   if (field.contains("paths")) return "DATA...";
   if (field["type"] == "int") return "N";
   if (field["type"] == "float") return "X";
+  if (field["type"] == "list[int]") return "N,N";
   return field["type"] == "str" ? "TEXT" : "A,B";
 }
 
@@ -72,8 +73,13 @@ std::vector<Flag> declare_flags(const Command& command, CLI::App& app) {
   for (const FlagGroup& group : command.groups) {
     for (const Json& field : group.fields) {
       const std::string spelling = spell_flag(field["name"]);
-      if (app.get_option_no_throw(spelling) != nullptr) continue;  // Learners share options.
       const std::string help = help_of(field);
+      // Learners share options, and some have a meaning or a default of their own for one.
+      if (CLI::Option* shared = app.get_option_no_throw(spelling)) {
+        if (shared->get_description() != help)
+          shared->description(fmt::format("{}\n{}:\n{}", shared->get_description(), group.title, help));
+        continue;
+      }
       CLI::Option* option = nullptr;
       if (field["type"] == "bool") {
         option = app.add_flag(spelling, help)->disable_flag_override();
@@ -114,6 +120,11 @@ Json value_of(const Flag& flag) {
   if (type == "bool") return true;
   if (flag.field->contains("paths")) return words;
   if (type == "list[str]") return names_in(words);
+  if (type == "list[int]") {
+    Json numbers = Json::array();
+    for (const std::string& word : names_in(words)) numbers.push_back(number_or_text(word));
+    return numbers;
+  }
   return type == "str" ? Json(words.back()) : number_or_text(words.back());
 }
 

@@ -19,11 +19,13 @@ void evaluate(const Arguments& arguments) {
   auto metrics = model.evaluate(data, options, resources);
   const auto rows = static_cast<uint64_t>(metrics.extract("rows").mapped());
 
+  size_t width = 9;
+  for (const auto& [name, value] : metrics) width = std::max(width, name.size());
   Json json = {{"rows", rows}};
-  std::string lines = fmt::format("{:<10}{}\n", "rows", format_count(rows));
+  std::string lines = fmt::format("{:<{}} {}\n", "rows", width, format_count(rows));
   for (const auto& [name, value] : metrics) {
     json[name] = value;  // NaN is written as null.
-    lines += fmt::format("{:<9} {}\n", name,
+    lines += fmt::format("{:<{}} {}\n", name, width,
                          std::isnan(value) ? "undefined" : fmt::format("{:.6g}", value));
   }
   print(arguments.options<FormatFlags>().json ? to_text(json, 2) + "\n" : lines);

@@ -19,6 +19,12 @@ double portable_exp(double x);
 /// Within a few units in the last place, for a positive, normal `x`.
 double portable_log(double x);
 
+constexpr double portable_power(double base, uint64_t exponent) {
+  double result = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) result *= exponent % 2 == 1 ? base : 1;
+  return result;
+}
+
 constexpr uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 constexpr uint64_t round_up(uint64_t a, uint64_t b) { return divide_up(a, b) * b; }
 

@@ -25,12 +25,20 @@ std::string_view wanted_type(const std::string& type, const Json& value) {
     return value.is_number() && std::isfinite(value.get<double>()) ? "" : "a finite number";
   }
   if (type == "str") return value.is_string() ? "" : "text";
+  if (type == "list[int]") return "a list of whole numbers";
   return value.is_array() && std::all_of(value.begin(), value.end(), is_text) ? ""
                                                                               : "a list of names";
 }
 
 void check_value(const Json& field, const Json& value) {
   const std::string name = field["name"];
+  if (field["type"] == "list[int]" && value.is_array()) {
+    Json item = field;
+    item["name"] = "An entry of " + name;
+    item["type"] = "int";
+    for (const Json& each : value) check_value(item, each);
+    return;
+  }
   const std::string shown = value.is_string()         ? quote(value.get<std::string>())
                             : value.is_number_float() ? fmt::format("{}", value.get<double>())
                                                       : printable(to_text(value));

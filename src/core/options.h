@@ -35,6 +35,7 @@ constexpr std::string_view type_name() {
   if (std::is_same_v<T, bool>) return "bool";
   if (std::is_integral_v<T>) return "int";
   if (std::is_floating_point_v<T>) return "float";
+  if (std::is_same_v<T, std::vector<int>>) return "list[int]";
   return std::is_same_v<T, std::string> ? "str" : "list[str]";
 }
 
@@ -55,7 +56,7 @@ void for_each_field(Visit visit) {
 }
 
 /// An array of {name, type, default, help}, with `range` (in words) or `choices` where a field has
-/// them. `type` is bool, int, float, str or list[str]. A null default is one that depends.
+/// them. `type` is bool, int, float, str, list[int] or list[str]. A null default is one that depends.
 template <class O>
 Json describe_options() {
   Json described = Json::array();

@@ -110,6 +110,7 @@ class MemorySource final : public Source {
 
   std::string description() const override { return "the table"; }
   const std::vector<std::string>& names() override { return names_; }
+  bool is_in_memory() const override { return true; }
   void prepare(Context&) override {}
   const std::vector<Column>& schema() const override { return schema_; }
   const std::vector<Piece>& pieces() const override { return pieces_; }

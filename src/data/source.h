@@ -61,6 +61,8 @@ class Source {
   /// Whether rows come from the file at `path`, however that is spelled.
   virtual bool reads_file(const std::string& /*path*/) const { return false; }
 
+  /// Whether it needs no `prepare`, and reading it costs next to nothing.
+  virtual bool is_in_memory() const { return false; }
   /// Whether `prepare` has yet to make a pass over the rows.
   virtual bool needs_scan() const { return false; }
   /// Finds the types and the pieces, once. For CSV that is a pass over the files.

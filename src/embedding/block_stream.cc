@@ -31,7 +31,8 @@ void take_with_read_ahead(const std::function<bool(RecordBlock&)>& next,
 }
 
 // What Redis gives at a time has no bound in bytes, and a stored block has.
-void BlockWriter::add(const RecordBlock& block) {
+void encode_block(const RecordBlock& block, const std::function<void(std::span<const std::byte>)>& write, const std::function<void()>& on_end) {
+  if (block.keys.size() == 0) return;
   const std::span lengths(block.keys.lengths);
   const size_t record_bytes = block.records.size() / block.keys.size();
   for (size_t first = 0, text_first = 0; first < block.keys.size();) {
@@ -40,7 +41,6 @@ void BlockWriter::add(const RecordBlock& block) {
     while (first + count < lengths.size() && text_size < RecordBlock::kMostBytes) {
       text_size += lengths[first + count++];
     }
-    if (!file_) begin_part();
     const std::array head = {static_cast<uint32_t>(block.kind), static_cast<uint32_t>(count)};
     write(std::as_bytes(std::span(head)));
     write(std::as_bytes(std::span(block.keys.numbers)));
@@ -48,10 +48,18 @@ void BlockWriter::add(const RecordBlock& block) {
     write(std::as_bytes(std::span(block.keys.text).subspan(text_first, text_size)));
     if (!block.usage.empty()) write(std::as_bytes(std::span(block.usage).subspan(first, count)));
     write(std::span(block.records).subspan(first * record_bytes, count * record_bytes));
-    if (parts_.back().size >= kPartBytes) end_part();
+    if (on_end) on_end();
     first += count;
     text_first += text_size;
   }
+}
+
+void BlockWriter::add(const RecordBlock& block) {
+  encode_block(
+      block, [&](auto bytes) { write(bytes); },
+      [&] {
+        if (parts_.back().size >= kPartBytes) end_part();
+      });
 }
 
 void BlockWriter::begin_part() {
@@ -63,6 +71,7 @@ void BlockWriter::begin_part() {
 
 void BlockWriter::write(std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
+  if (!file_) begin_part();
   hasher_->add(bytes);
   file_->write_at(parts_.back().size, bytes);
   const uint64_t before = parts_.back().size / kSyncBytes * kSyncBytes;
@@ -82,28 +91,30 @@ std::vector<StoredPart> BlockWriter::finish() {
 
 BlockReader::BlockReader(FileSystem& files, const std::string& folder, StoredPart part,
                          const RecordFormat& format)
-    : part_(std::move(part)), format_(format), file_(open_part(files, folder, part_)) {}
+    : part_(std::move(part)), format_(format), blob_{open_part(files, folder, *part_), 0, part_->size} {}
+
+BlockReader::BlockReader(Blob blob, const RecordFormat& format) : format_(format), blob_(std::move(blob)) {}
 
 void BlockReader::expect(bool condition) const {
   if (condition) return;
-  fail<Damage>("{} is damaged: there is no valid block near byte {}.", quote(file_->name()),
+  fail<Damage>("{} is damaged: there is no valid block near byte {}.", quote(blob_.file->name()),
                format_count(offset_));
 }
 
 template <class Items>
 void BlockReader::read(Items& items, uint64_t count) {
   const uint64_t size = count * sizeof(items[0]);
-  expect(size <= part_.size - offset_ && size <= 2 * RecordBlock::kMostBytes);
+  expect(size <= blob_.size - offset_ && size <= 2 * RecordBlock::kMostBytes);
   items.resize(count);
   if (count == 0) return;
   const auto bytes = std::as_writable_bytes(std::span(items));
-  file_->read_at(std::exchange(offset_, offset_ + size), bytes);
-  hasher_.add(bytes);
+  blob_.file->read_at(blob_.offset + std::exchange(offset_, offset_ + size), bytes);
+  if (part_) hasher_.add(bytes);
 }
 
 bool BlockReader::next(RecordBlock& block) {
-  if (offset_ == part_.size) {
-    check_checksum(*file_, part_, to_hex(hasher_.digest()));
+  if (offset_ == blob_.size) {
+    if (part_) check_checksum(*blob_.file, *part_, to_hex(hasher_.digest()));
     return false;
   }
   std::vector<uint32_t> head;

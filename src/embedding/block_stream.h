@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "embedding/backend.h"
 #include "embedding/record_format.h"
 #include "runtime/snapshot.h"
+#include "storage/records.h"
 
 namespace headrace {
 
@@ -19,12 +21,16 @@ namespace headrace {
 void take_with_read_ahead(const std::function<bool(RecordBlock&)>& next,
                           const std::function<void(RecordBlock&)>& take);
 
+/// Gives `write` the stored form of `block`, which may be several. `on_end` follows each.
+void encode_block(const RecordBlock& block,
+                  const std::function<void(std::span<const std::byte>)>& write,
+                  const std::function<void()>& on_end = {});
+
 class BlockWriter {
  public:
   /// Its parts are named `stem`, an underscore and a number. `writer` must outlive it.
   BlockWriter(SnapshotWriter& writer, std::string stem) : writer_(writer), stem_(std::move(stem)) {}
 
-  /// The block holds at least one key.
   void add(const RecordBlock& block);
   /// Makes the parts durable and returns them, in order. There is none without a block.
   std::vector<StoredPart> finish();
@@ -48,6 +54,8 @@ class BlockReader {
   /// `format` must outlive it.
   BlockReader(FileSystem& files, const std::string& folder, StoredPart part,
               const RecordFormat& format);
+  /// For bytes that have been checked, or were never stored.
+  BlockReader(Blob blob, const RecordFormat& format);
 
   /// Returns false at the end. Throws Damage.
   bool next(RecordBlock& block);
@@ -57,9 +65,9 @@ class BlockReader {
   void read(Items& items, uint64_t count);
   void expect(bool condition) const;
 
-  StoredPart part_;
+  std::optional<StoredPart> part_;
   const RecordFormat& format_;
-  std::shared_ptr<File> file_;
+  Blob blob_;
   Hasher hasher_;
   uint64_t offset_ = 0;
 };

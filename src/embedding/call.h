@@ -18,9 +18,10 @@ constexpr size_t kKeysAtOnce = 65536;
 
 class Call {
  public:
-  /// Starts no more threads than `keys` can keep busy.
-  Call(int threads, size_t keys, const std::atomic<bool>* stop)
-      : pool_(static_cast<int>(std::clamp<size_t>(keys / kKeysForThread, 1, threads))),
+  /// Uses no more threads than `keys` can keep busy: those of `lent`, if there is such a pool.
+  Call(int threads, size_t keys, const std::atomic<bool>* stop, ThreadPool* lent = nullptr)
+      : own_(static_cast<int>(std::clamp<size_t>(keys / kKeysForThread, 1, threads))),
+        pool_(lent != nullptr ? *lent : own_),
         stop_(stop) {}
 
   void check_stop() const {
@@ -29,7 +30,7 @@ class Call {
 
   template <class Task>
   void for_each(size_t count, Task task) {
-    pool_.run(count, pool_.threads(), [&](size_t index, int) { task(index); });
+    pool_.run(count, own_.threads(), [&](size_t index, int) { task(index); });
   }
 
   /// Calls `task(first, count)` for consecutive parts of `[first, first + count)`.
@@ -45,7 +46,8 @@ class Call {
   static constexpr size_t kKeysForThread = 4096;
 
   DefaultFloatMode float_mode_;
-  ThreadPool pool_;
+  ThreadPool own_;
+  ThreadPool& pool_;
   const std::atomic<bool>* stop_;
 };
 

@@ -110,17 +110,6 @@ HWY_AFTER_NAMESPACE();
 namespace headrace {
 HWY_EXPORT(apply_impl);
 
-namespace {
-
-// By products alone, since the C library's pow differs between machines.
-double power(double base, uint64_t exponent) {
-  double result = 1;
-  for (; exponent > 0; exponent /= 2, base *= base) result *= exponent % 2 == 1 ? base : 1;
-  return result;
-}
-
-}  // namespace
-
 OptimizerStep::OptimizerStep(const Optimizer& optimizer, uint64_t step) {
   using namespace optimizers;
   const auto set = [&](Kind own_kind, double own_rate, double own_epsilon = 0) {
@@ -136,7 +125,7 @@ OptimizerStep::OptimizerStep(const Optimizer& optimizer, uint64_t step) {
     set(Kind::kRowwiseAdagrad, own->learning_rate, own->epsilon);
   }
   if (const auto* own = std::get_if<Adam>(&optimizer)) {
-    const double unbias = std::sqrt(1 - power(own->beta2, step)) / (1 - power(own->beta1, step));
+    const double unbias = std::sqrt(1 - portable_power(own->beta2, step)) / (1 - portable_power(own->beta1, step));
     set(Kind::kAdam, own->learning_rate * unbias, own->epsilon);
     first_gain = static_cast<float>(1 - own->beta1);
     second_gain = static_cast<float>(1 - own->beta2);

@@ -40,6 +40,23 @@ Table::Table(const std::optional<EmbeddingOptions>& options, const EmbeddingReso
   format_.emplace(given.value_or(found));
 }
 
+Table::Table(const EmbeddingOptions& options, std::shared_ptr<Context> context)
+    : context_(std::move(context)),
+      format_(checked(options)),
+      backend_(make_local_backend(*context_, *format_)) {}
+
+Table::Table(const EmbeddingOptions& options, Context& context)
+    : Table(options, std::shared_ptr<Context>(std::shared_ptr<void>(), &context)) {
+  lent_ = &context.pool();
+  if (context.comm().size() == 1) return;
+  shards_ = std::make_unique<Shards>(std::shared_ptr<Communicator>(context_, &context.comm()), *format_);
+}
+
+void Table::check_writable() const {
+  if (is_writable_) return;
+  fail<OptionError>("The table is a model's, so it cannot change. Save it, and load that as a copy.");
+}
+
 Table::~Table() { pthread_rwlock_destroy(&lock_); }
 
 void Table::follow_publication() {

@@ -23,6 +23,11 @@ class Table {
   Table(const std::optional<EmbeddingOptions>& options, const EmbeddingResources& resources,
         std::shared_ptr<FileSystem> files = local_file_system(),
         std::shared_ptr<Communicator> comm = nullptr);
+  /// For a learner: on the threads, budget and workers of `context`, which must outlive it. Calls
+  /// from within a task of that context must tell of no keys, and so stay on their thread.
+  Table(const EmbeddingOptions& options, Context& context);
+  /// One of several that have a lasting context together.
+  Table(const EmbeddingOptions& options, std::shared_ptr<Context> context);
   ~Table();
   Table(const Table&) = delete;
   Table& operator=(const Table&) = delete;
@@ -41,6 +46,7 @@ class Table {
   /// Likewise, but alone.
   template <class Work>
   auto write(size_t keys, Work work) {
+    check_writable();
     return repeat([&] {
       const std::scoped_lock turn(writers_);
       const Lock lock(*this, true);
@@ -99,7 +105,11 @@ class Table {
     std::unique_lock<std::mutex> turn_;
   };
 
-  Call begin(size_t keys) const { return {context_->threads(), keys, resources_.stop}; }
+  Call begin(size_t keys) const { return {context_->threads(), keys, resources_.stop, lent_}; }
+
+  /// For good, before other threads have it.
+  void forbid_writes() { is_writable_ = false; }
+  void check_writable() const;
 
   /// Only a `write` changes it.
   RecordFormat& format() { return *format_; }
@@ -145,7 +155,9 @@ class Table {
   void follow_publication();
 
   EmbeddingResources resources_;
-  std::unique_ptr<Context> context_;
+  std::shared_ptr<Context> context_;
+  ThreadPool* lent_ = nullptr;
+  bool is_writable_ = true;
   std::optional<RecordFormat> format_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Shards> shards_;

@@ -1,9 +1,7 @@
 #include <list>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "core/text.h"
-#include "embedding/block_stream.h"
 #include "embedding/options.h"
 #include "embedding/redis/redis_backend.h"
 #include "embedding/table_snapshot.h"
@@ -11,24 +9,6 @@
 
 namespace headrace {
 namespace {
-
-using Kind = RecordBlock::Kind;
-
-// Loading opens each part, so saves of few changes may not pile up for ever either.
-constexpr size_t kMostSavesOfChanges = 64;
-
-// Changes are compacted once they would make loading take about twice as long.
-bool is_worth_extending(const StoredShard& last, uint64_t size) {
-  double bytes = 0;
-  size_t saves = 0;
-  for (size_t i = 0; i < last.parts.size(); ++i) {
-    bytes += static_cast<double>(last.parts[i].size);
-    saves += i > 0 && last.parts[i].generation != last.parts[i - 1].generation ? 1 : 0;
-  }
-  const double whole_now = static_cast<double>(last.whole_bytes) * static_cast<double>(size) /
-                           static_cast<double>(std::max<uint64_t>(last.whole_size, 1));
-  return saves < kMostSavesOfChanges && bytes < 1.75 * whole_now;
-}
 
 StoredPart write_extra(SnapshotWriter& writer, size_t index, const std::string& bytes) {
   StoredPart part{fmt::format("extra_{}", index), writer.generation(), bytes.size(),
@@ -131,7 +111,7 @@ class TableCheckpoint::Impl {
       const auto is_its = [&](const Table::Pause& pause) { return &pause.table() == &table; };
       const Table::Pause& pause = *std::ranges::find_if(pauses, is_its);
       if (comm_->rank() == 0 || table.shards() != nullptr) {
-        const StoredShard shard = write_shard(pause, last.find(name), now.tables.size());
+        const StoredShard shard = write_shard(*writer_, *comm_, pause, extendable(table, last.find(name)), now.tables.size());
         own_shards[name] = shard.to_json();
         tokens.emplace_back(&pause, shard.token);
       }
@@ -190,46 +170,16 @@ class TableCheckpoint::Impl {
     return last;
   }
 
-  bool can_extend(const StoredShard* last, const Backend& backend) const {
+  // This rank's shard of the last save, if changes can be added to that.
+  const StoredShard* extendable(Table& table, const StoredTable* before) const {
+    const auto [shard, num_shards] = place_of(table);
+    if (before == nullptr || std::cmp_not_equal(before->shards.size(), num_shards)) return nullptr;
     const auto is_there = [&](const StoredPart& part) {
       const FileInfo info = files_->info(join_path(folder_, part.file_name()));
       return info.kind == FileInfo::Kind::kFile && info.size == part.size;
     };
-    return last != nullptr && last->token == backend.saved_token() &&
-           is_worth_extending(*last, backend.size()) && std::ranges::all_of(last->parts, is_there);
-  }
-
-  StoredShard write_shard(const Table::Pause& pause, const StoredTable* before, size_t index) {
-    Table& table = pause.table();
-    const auto [shard, num_shards] = place_of(table);
-    const bool is_cut_alike =
-        before != nullptr && std::cmp_equal(before->shards.size(), num_shards);
-    const StoredShard* last = is_cut_alike ? &before->shards[shard] : nullptr;
-    const bool extends = can_extend(last, table.backend());
-    StoredShard stored = extends ? *last : StoredShard();
-    std::random_device random;
-    stored.token = combine(random(), random()) | 1;
-    stored.size = table.backend().size();
-
-    Call call = table.begin(kKeysAtOnce);
-    BlockWriter blocks(*writer_, fmt::format("rows_{}_{}_{}", writer_->generation(), index, shard));
-    for (const Kind kind :
-         {Kind::kRemovedRows, Kind::kRemovedCandidates, Kind::kRows, Kind::kCandidates}) {
-      if (!extends && kind >= Kind::kRemovedRows) continue;
-      Scan scan{kind, extends};
-      take_with_read_ahead([&](RecordBlock& block) { return pause.next(call, scan, block); },
-                           [&](const RecordBlock& block) {
-                             comm_->check();
-                             blocks.add(block);
-                           });
-    }
-    for (const StoredPart& part : blocks.finish()) {
-      stored.parts.push_back(part);
-      if (!extends) stored.whole_bytes += part.size;
-    }
-    if (!extends) stored.whole_size = stored.size;
-    for (const StoredPart& part : stored.parts) writer_->list(part);
-    return stored;
+    const StoredShard& last = before->shards[shard];
+    return std::ranges::all_of(last.parts, is_there) ? &last : nullptr;
   }
 
   void check_names(const StoredTables& stored) const {
@@ -272,6 +222,7 @@ class TableCheckpoint::Impl {
   void check_suits(const StoredTables& stored) const {
     check_names(stored);
     for (const StoredTable& found : stored.tables) {
+      tables_.at(found.name).table().check_writable();
       if (tables_.at(found.name).table().backend().is_shared()) {
         fail<OptionError>(
             "Table {} is in Redis, where others may be using it. Load the snapshot "

@@ -1,6 +1,7 @@
 #include "embedding/table_snapshot.h"
 
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "core/text.h"
 #include "embedding/block_stream.h"
@@ -10,20 +11,22 @@
 namespace headrace {
 namespace {
 
-void keep_shard(RecordBlock& block, size_t record_bytes, int shard, int num_shards) {
-  std::vector<std::string_view> texts;
-  const Keys keys = block.keys.view(texts);
-  KeyColumn kept;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (shard_of(code_of(keys, i), num_shards) != shard) continue;
-    if (!block.usage.empty()) block.usage[kept.size()] = block.usage[i];
-    if (!block.records.empty() && kept.size() < i) {
-      std::copy_n(&block.records[i * record_bytes], record_bytes,
-                  &block.records[kept.size() * record_bytes]);
-    }
-    kept.add(keys, i);
+using Kind = RecordBlock::Kind;
+
+// Loading opens each part, so saves of few changes may not pile up for ever either.
+constexpr size_t kMostSavesOfChanges = 64;
+
+// Changes are compacted once they would make loading take about twice as long.
+bool is_worth_extending(const StoredShard& last, uint64_t size) {
+  double bytes = 0;
+  size_t saves = 0;
+  for (size_t i = 0; i < last.parts.size(); ++i) {
+    bytes += static_cast<double>(last.parts[i].size);
+    saves += i > 0 && last.parts[i].generation != last.parts[i - 1].generation ? 1 : 0;
   }
-  block.keys = std::move(kept);
+  const double whole_now = static_cast<double>(last.whole_bytes) * static_cast<double>(size) /
+                           static_cast<double>(std::max<uint64_t>(last.whole_size, 1));
+  return saves < kMostSavesOfChanges && bytes < 1.75 * whole_now;
 }
 
 const StoredTable& choose(const StoredTables& stored, const std::string& folder,
@@ -74,12 +77,15 @@ std::vector<StoredPart> StoredTable::parts_for(int shard, int num_shards) const 
 }
 
 StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std::string& folder)
+    : StoredTables(manifest["meta"], parts_of(manifest, generation), generation, folder) {}
+
+StoredTables::StoredTables(const Json& meta, const std::vector<StoredPart>& entries, uint64_t generation, const std::string& folder)
     : generation(generation) {
   std::map<std::string, StoredPart> parts;
-  for (const StoredPart& part : parts_of(manifest, generation)) parts[part.name] = part;
+  for (const StoredPart& part : entries) parts[part.name] = part;
   try {
-    is_checkpoint = manifest["meta"].value("checkpoint", false);
-    for (const Json& json : manifest["meta"].at("tables")) {
+    is_checkpoint = meta.value("checkpoint", false);
+    for (const Json& json : meta.at("tables")) {
       StoredTable& table = tables.emplace_back(StoredTable{
           .name = json.at("name"),
           .options = table_options_from_json(json.at("options")),
@@ -96,7 +102,7 @@ StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std:
         for (const Json& name : entry.at("parts")) shard.parts.push_back(parts.at(name));
       }
     }
-    for (const auto& [label, name] : manifest["meta"].at("extras").items()) {
+    for (const auto& [label, name] : meta.at("extras").items()) {
       extras[label] = parts.at(name);
     }
   } catch (const std::exception& error) {
@@ -188,27 +194,82 @@ std::pair<int, int> place_of(Table& table) {
   return {table.shards()->comm().rank(), table.shards()->comm().size()};
 }
 
+StoredShard write_shard(SnapshotWriter& writer, const Communicator& comm, const Table::Pause& pause,
+                        const StoredShard* last, size_t index) {
+  Table& table = pause.table();
+  const bool extends = last != nullptr && last->token == table.backend().saved_token() &&
+                       is_worth_extending(*last, table.backend().size());
+  StoredShard stored = extends ? *last : StoredShard();
+  std::random_device random;
+  stored.token = combine(random(), random()) | 1;
+  stored.size = table.backend().size();
+
+  Call call = table.begin(kKeysAtOnce);
+  BlockWriter blocks(writer, fmt::format("rows_{}_{}_{}", writer.generation(), index, place_of(table).first));
+  for (const Kind kind :
+       {Kind::kRemovedRows, Kind::kRemovedCandidates, Kind::kRows, Kind::kCandidates}) {
+    if (!extends && kind >= Kind::kRemovedRows) continue;
+    Scan scan{kind, extends};
+    take_with_read_ahead([&](RecordBlock& block) { return pause.next(call, scan, block); },
+                         [&](const RecordBlock& block) {
+                           comm.check();
+                           blocks.add(block);
+                         });
+  }
+  for (const StoredPart& part : blocks.finish()) {
+    stored.parts.push_back(part);
+    if (!extends) stored.whole_bytes += part.size;
+  }
+  if (!extends) stored.whole_size = stored.size;
+  for (const StoredPart& part : stored.parts) writer.list(part);
+  return stored;
+}
+
+void keep_records(RecordBlock& block, size_t record_bytes, const std::function<bool(size_t)>& keeps) {
+  std::vector<std::string_view> texts;
+  const Keys keys = block.keys.view(texts);
+  KeyColumn kept;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (!keeps(i)) continue;
+    if (!block.usage.empty()) block.usage[kept.size()] = block.usage[i];
+    if (!block.records.empty() && kept.size() < i) {
+      std::copy_n(&block.records[i * record_bytes], record_bytes,
+                  &block.records[kept.size() * record_bytes]);
+    }
+    kept.add(keys, i);
+  }
+  if (!block.usage.empty()) block.usage.resize(kept.size());
+  if (!block.records.empty()) block.records.resize(kept.size() * record_bytes);
+  block.keys = std::move(kept);
+}
+
+TableFiller::TableFiller(Table& table, uint64_t rows, std::pair<int, int> place)
+    : table_(table), place_(place), call_(table.begin(rows)) {
+  table.backend().expect(rows / place.second);
+}
+
+void TableFiller::add(RecordBlock& block, bool may_be_foreign) {
+  call_.check_stop();
+  if (table_.shards() != nullptr) table_.shards()->comm().check();
+  if (may_be_foreign && place_.second > 1) {
+    const Keys keys = block.keys.view(texts_);
+    keep_records(block, table_.format().bytes,
+                 [&](size_t i) { return shard_of(code_of(keys, i), place_.second) == place_.first; });
+  }
+  groups_.fill(call_, block.keys.view(texts_));
+  table_.backend().restore(call_, groups_, block);
+}
+
 void fill_table(Table& table, FileSystem& files, const std::string& folder,
                 const StoredTable& stored, std::pair<int, int> place) {
-  const int shard = place.first;
-  const int num_shards = place.second;
+  const auto [shard, num_shards] = place;
   const bool is_cut_alike = std::cmp_equal(stored.shards.size(), num_shards);
   Backend& backend = table.backend();
-  const RecordFormat& format = table.format();
-  backend.expect(stored.size() / num_shards);
-  Call call = table.begin(stored.size());
-  KeyGroups groups;
-  std::vector<std::string_view> texts;
-  const auto restore = [&](RecordBlock& block) {
-    call.check_stop();
-    if (table.shards() != nullptr) table.shards()->comm().check();
-    if (num_shards > 1 && !is_cut_alike) keep_shard(block, format.bytes, shard, num_shards);
-    groups.fill(call, block.keys.view(texts));
-    backend.restore(call, groups, block);
-  };
+  TableFiller filler(table, stored.size(), place);
   for (const StoredPart& part : stored.parts_for(shard, num_shards)) {
-    BlockReader reader(files, folder, part, format);
-    take_with_read_ahead([&](RecordBlock& block) { return reader.next(block); }, restore);
+    BlockReader reader(files, folder, part, table.format());
+    take_with_read_ahead([&](RecordBlock& block) { return reader.next(block); },
+                         [&](RecordBlock& block) { filler.add(block, !is_cut_alike); });
   }
   backend.set_counters(stored.counters);
   if (place != place_of(table)) {

@@ -45,6 +45,7 @@ struct StoredTables {
   StoredTables() = default;
   /// Throws a SnapshotError unless the manifest is one of tables.
   StoredTables(const Json& manifest, uint64_t generation, const std::string& folder);
+  StoredTables(const Json& meta, const std::vector<StoredPart>& entries, uint64_t generation, const std::string& folder);
 
   /// Without the tables' shards.
   Json meta() const;
@@ -70,6 +71,30 @@ void share_damage(Communicator& comm, const std::function<void()>& work);
 
 /// Which of how many shards a table is: 0 of 1, unless it is sharded.
 std::pair<int, int> place_of(Table& table);
+
+/// Writes and lists this rank's shard of the table with that `index`: only its changes, if `last`
+/// is its last save and that is worth it. The caller then marks the table as saved.
+StoredShard write_shard(SnapshotWriter& writer, const Communicator& comm, const Table::Pause& pause,
+                        const StoredShard* last, size_t index);
+
+/// Drops the keys of `block` for whose place `keeps` is false.
+void keep_records(RecordBlock& block, size_t record_bytes, const std::function<bool(size_t)>& keeps);
+
+/// Puts blocks into a table that the caller has alone, and that is to be that shard of `rows`.
+class TableFiller {
+ public:
+  TableFiller(Table& table, uint64_t rows, std::pair<int, int> place);
+
+  /// If it `may_be_foreign`, the keys of other shards are dropped from it first.
+  void add(RecordBlock& block, bool may_be_foreign);
+
+ private:
+  Table& table_;
+  std::pair<int, int> place_;
+  Call call_;
+  KeyGroups groups_;
+  std::vector<std::string_view> texts_;
+};
 
 /// Adds the stored contents to a table that the caller has alone.
 void fill_table(Table& table, FileSystem& files, const std::string& folder,

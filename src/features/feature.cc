@@ -91,6 +91,22 @@ Binner::Binner(const Feature& feature) {
   }
 }
 
+inline uint8_t Binner::find(Key key, const Key* slot_keys, const uint8_t* slot_bins) {
+    size_t slot = key % kSlots;
+    // Zero if the slot holds this key or none: one branch that is seldom taken, not two that are.
+    while (std::min(slot_keys[slot] ^ key, slot_keys[slot]) != 0) slot = (slot + 1) % kSlots;
+  return slot_bins[slot];
+}
+
+void Binner::bin(std::span<const double> numbers, uint8_t* bins) const {
+  bin_numbers(edges_, numbers, bins);
+}
+
+void Binner::bin(std::span<const Key> keys, uint8_t* bins) const {
+  for (const Key key : keys)
+    *bins++ = key == kMissingKey ? kMissingBin : find(key, slot_keys_.data(), slot_bins_.data());
+}
+
 void Binner::bin(const Batch& batch, size_t column, std::span<double> numbers,
                  uint8_t* bins) const {
   const size_t rows = batch.rows();
@@ -109,11 +125,7 @@ void Binner::bin(const Batch& batch, size_t column, std::span<double> numbers,
       bins[row] = kMissingBin;
       continue;
     }
-    const Key key = key_of(text[row]);
-    size_t slot = key % kSlots;
-    // Zero if the slot holds this key or none: one branch that is seldom taken, not two that are.
-    while (std::min(slot_keys[slot] ^ key, slot_keys[slot]) != 0) slot = (slot + 1) % kSlots;
-    bins[row] = slot_bins[slot];
+    bins[row] = find(key_of(text[row]), slot_keys, slot_bins);
   }
 }
 

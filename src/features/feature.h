@@ -57,11 +57,16 @@ class Binner {
 
   /// Fills `bins[0, batch.rows())`. `numbers` is room to work in, as long as the batch.
   void bin(const Batch& batch, size_t column, std::span<double> numbers, uint8_t* bins) const;
+  /// The same for values that have been read, by the feature's role.
+  void bin(std::span<const double> numbers, uint8_t* bins) const;
+  void bin(std::span<const Key> keys, uint8_t* bins) const;
 
   static constexpr size_t kMostBytes = 10 * 1024;
 
  private:
   static constexpr size_t kSlots = 1024;
+
+  static uint8_t find(Key key, const Key* slot_keys, const uint8_t* slot_bins);
 
   std::vector<double> edges_;   // Padded with infinity to a power of two.
   std::vector<Key> slot_keys_;  // An open hash table.

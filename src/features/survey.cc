@@ -60,6 +60,7 @@ class Collector {
     }
     const auto end = std::remove(space.keys.begin(), space.keys.begin() + sampled, kMissingKey);
     add_sample({space.keys.begin(), end});
+    sampled_rows_ += sampled;
   }
 
   bool is_for(int rank) const { return request_.owner.value_or(rank) == rank; }
@@ -68,6 +69,7 @@ class Collector {
     if (comm.size() == 1) return;
     ByteWriter out;
     out.put(std::vector<Key>(room_.data(), room_.data() + size_));
+    out.put(sampled_rows_.exchange(0));
     out.put(largest_);
     out.put<uint8_t>(too_many_ ? 1 : 0);
     for (const auto& [key, text] : distinct_) {
@@ -84,6 +86,7 @@ class Collector {
       ByteReader in({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
                     "A worker's sample");
       add_sample(in.get_vector<Key>());
+      sampled_rows_ += in.get<uint64_t>();
       note_largest(in.get<Key>());
       if (in.get<uint8_t>() != 0) too_many_ = true;
       while (!in.at_end()) {
@@ -95,7 +98,7 @@ class Collector {
 
   ColumnSummary finish() {
     hwy::Sorter()(room_.data(), size_, hwy::SortAscending());
-    ColumnSummary summary{.sample = room_.first(size_), .largest = largest_};
+    ColumnSummary summary{.sample = room_.first(size_), .sampled_rows = sampled_rows_, .largest = largest_};
     if (!too_many_) summary.distinct = std::move(distinct_);
     return summary;
   }
@@ -135,6 +138,7 @@ class Collector {
   SurveyRequest request_;
   std::span<Key> room_;
   std::atomic<size_t> size_ = 0;
+  std::atomic<uint64_t> sampled_rows_ = 0;
   std::mutex mutex_;
   std::map<Key, std::string> distinct_;
   Key largest_ = kMissingKey;

@@ -44,6 +44,8 @@ struct SurveyRequest {
 struct ColumnSummary {
   /// Sorted. About 131,072 rows, or every row of a smaller table.
   std::span<const Key> sample;
+  /// With those where the value is missing.
+  uint64_t sampled_rows = 0;
   /// Each key, with its text if that was asked for. Nothing if there are more than the limit.
   std::optional<std::map<Key, std::string>> distinct;
   /// Of all rows, if it was asked for.

@@ -173,10 +173,8 @@ void Booster::find_initial_scores() {
     context_.comm().allreduce(sum.digits(), Reduction::kSum);
     totals.push_back(sum.value());
   }
-  if (std::ranges::count(totals, 0.0) == std::ssize(totals)) {
-    fail<DataError>("No row is left to train on: each is held out or has weight 0. {}",
-                    training_.weights ? "Check the weights." : "Lower validation_ratio.");
-  }
+  if (std::ranges::count(totals, 0.0) == std::ssize(totals))
+    refuse_empty_training(training_.weights != nullptr);
   initial_ = headrace::initial_scores(label, totals);
   int64_t held_out = rows_held_out;
   context_.comm().allreduce({&held_out, 1}, Reduction::kSum);
@@ -226,15 +224,7 @@ double Booster::validate(std::span<const Tree> round) {
     ScoredTile open = table.read(tile, scores, outputs_);
     evaluator_->add(tile.worker, open.rows(0, tile.rows), open.held_out());
   });
-  const auto values = evaluator_->finish();
-  const double value = values.at(history_.metric());
-  if (std::isnan(value)) {
-    fail<DataError>(
-        "The {} validation rows leave {} undefined: they are too few, of one class or "
-        "without weight. Hold out more rows, or set validation_ratio to 0.",
-        values.at("rows"), history_.metric());
-  }
-  return value;
+  return validation_value(evaluator_->finish(), history_.metric());
 }
 
 void Booster::save(SnapshotWriter& writer) const {

@@ -24,6 +24,8 @@ Forest::Forest(ModelInfo info, std::vector<Feature> features, std::vector<float>
     for (size_t f = 0; f < features.size(); ++f) {
       if (is_used[f] != used) continue;
       new_index[f] = static_cast<uint32_t>(features_.size());
+      const bool is_number = features[f].role == Role::kNumerical;
+      inputs_.push_back({features[f].name, is_number ? InputKind::kNumber : InputKind::kCategory, used});
       features_.push_back(std::move(features[f]));
     }
     if (used) used_ = features_.size();
@@ -53,14 +55,6 @@ void Forest::save(const AppendToPart& append) const {
   initial.put(initial_scores_);
   append("trees", initial.bytes());
   write_trees(trees_, [&](std::string_view bytes) { append("trees", bytes); });
-}
-
-std::vector<std::string> Forest::feature_names() const {
-  std::vector<std::string> names;
-  names.reserve(features_.size());
-  for (const Feature& feature : features_) names.push_back(feature.name);
-  std::ranges::sort(names);
-  return names;
 }
 
 void Forest::describe(Json& description) const {
@@ -93,6 +87,13 @@ void Forest::score(Context& context, Source& source, PieceRange pieces, BlockSto
   Tiler tiler(context, context.budget().available() / 2, scoring_row_bytes(layout.row_bytes()));
   fill_scores(tiler, initial_scores_, rows, scores);
   add_trees(tiler, trees_, initial_scores_.size(), bins, scores);
+}
+
+void Forest::score_few(size_t rows, std::span<const InputValues> values, float* scores) const {
+  const size_t outputs = initial_scores_.size();
+  std::call_once(laid_out_, [&] { few_rows_.emplace(features().first(used_), trees_, outputs); });
+  for (size_t k = 0; k < outputs; ++k) std::fill_n(scores + k * rows, rows, initial_scores_[k]);
+  if (rows > 0) few_rows_->add_to(rows, values, scores);
 }
 
 }  // namespace headrace

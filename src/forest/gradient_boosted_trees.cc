@@ -20,26 +20,11 @@ constexpr int kTreesWithout = 200;
 
 // Fills in the defaults that depend on the data.
 GradientBoostedTreesOptions resolve(GradientBoostedTreesOptions options, const TrainingData& data) {
-  const bool has_given_data = data.tables.size() > 1;
-  options.task = data.label.task();
-  options.validation_ratio = choose_validation_ratio(options, data.all_rows, has_given_data);
-  const bool validates = has_given_data || options.validation_ratio > 0;
-  options.metric = choose_metric(data.label, options.metric);
-  if (!validates) options.metric.clear();
-  const bool stops_early = validates && options.early_stopping_rounds > 0;
+  resolve_validation(options, data.label, data.all_rows, data.tables.size() > 1);
+  const bool stops_early = !options.metric.empty() && options.early_stopping_rounds > 0;
   options.num_trees =
       options.num_trees.value_or(stops_early ? kTreesWithEarlyStopping : kTreesWithout);
   return options;
-}
-
-std::string describe_validation(const GradientBoostedTreesOptions& options) {
-  if (options.metric.empty()) return "Validation: none, so there is no early stopping";
-  const double ratio = options.validation_ratio.value_or(0);
-  if (ratio == 0) return fmt::format("Validation: {} on the given data", options.metric);
-  return fmt::format("Validation: {} on {:.3g}% of the rows, {}", options.metric, 100 * ratio,
-                     !options.validation_time.empty()    ? "the latest"
-                     : !options.validation_group.empty() ? "in whole groups"
-                                                         : "at random");
 }
 
 // What may not change when a run is resumed.
@@ -97,13 +82,7 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                  .options = std::make_shared<Json>(options_to_json(options)),
                  .rows = binned.all_rows,
                  .label = binned.label};
-  if (const History& history = booster.history(); !history.values().empty()) {
-    info.history[history.metric()] = history.values();
-    context.progress().info(fmt::format("Best validation {}: {:.5g}, after {} of {} {}.",
-                                        history.metric(),
-                                        history.values()[history.best_steps() - 1],
-                                        history.best_steps(), history.values().size(), unit));
-  }
+  booster.history().report(context.progress(), unit, info.history);
   std::vector<Tree> trees = booster.take_trees();
   if (std::ranges::all_of(trees, [](const Tree& tree) { return tree.is_leaf(0); })) {
     context.progress().warn(fmt::format(

@@ -1,5 +1,6 @@
 #include "model/learner.h"
 
+#include "core/error.h"
 #include "core/options.h"
 #include "features/workflow/transform.h"
 #include "runtime/ranks.h"
@@ -21,6 +22,14 @@ Model train_in_job(const Learner& learner, const Dataset& data, const Dataset* v
 
 Model train_with(const Learner& learner, const Workflow* workflow, const Dataset& data,
                  const Dataset* validation_data, const TrainResources& resources) {
+  const std::optional<Workflow> inherited = learner.inherited_workflow();
+  const auto fingerprint = [](const Workflow& own) { return Json::parse(own.describe())["fingerprint"]; };
+  if (inherited && workflow != nullptr && fingerprint(*workflow) != fingerprint(*inherited)) {
+    fail<OptionError>(
+        "The workflow is not the one in init_model, so its ids and scales would not fit that model. "
+        "Leave it out, or pass that model's.");
+  }
+  if (inherited && workflow == nullptr) workflow = &*inherited;
   if (workflow == nullptr) return train_in_job(learner, data, validation_data, resources);
   // The folders are the learner's. A second fit gives the same workflow, so training resumes.
   TrainResources fitting = resources;
@@ -39,12 +48,12 @@ Model train_in(Context& context, const Learner& learner, const Dataset& data,
 }
 
 Model Learner::train(const Dataset& data, const TrainResources& resources) const {
-  return train_in_job(*this, data, nullptr, resources);
+  return train_with(*this, nullptr, data, nullptr, resources);
 }
 
 Model Learner::train(const Dataset& data, const Dataset& validation_data,
                      const TrainResources& resources) const {
-  return train_in_job(*this, data, &validation_data, resources);
+  return train_with(*this, nullptr, data, &validation_data, resources);
 }
 
 }  // namespace headrace

@@ -28,6 +28,12 @@ std::vector<std::string> metrics_for(const Label& label) {
   return {"log_loss", "accuracy", "auc", "pr_auc"};
 }
 
+std::vector<std::string> reported_metrics(const Label& label) {
+  std::vector<std::string> metrics = metrics_for(label);
+  if (label.classes.size() == 2) metrics.insert(metrics.end(), {"normalized_entropy", "calibration"});
+  return metrics;
+}
+
 std::string choose_metric(const Label& label, const std::string& wanted) {
   const auto metrics = metrics_for(label);
   if (wanted.empty()) return metrics[0];
@@ -51,6 +57,7 @@ Evaluator::Evaluator(Context& context, const Label& label, std::vector<std::stri
       label_(label),
       metrics_(std::move(metrics)),
       wants_loss_(wants("log_loss")),
+      wants_rates_(wants("calibration")),
       sums_(context.threads()) {
   if (wants("auc") || wants("pr_auc")) {
     score_bins_ = {context.budget(), size_t{2} << score_bits, "compute the AUC"};
@@ -73,6 +80,12 @@ void Evaluator::add_row(Sums& sums, const ScoredRows& rows, size_t row) {
   const auto target = static_cast<size_t>(rows.targets[row]);
   if (wants_loss_) sums.first.add(weight * log_loss(rows.scores, row, target));
   sums.second.add(likeliest_class(rows.scores, row) == target ? weight : 0);
+  if (wants_rates_) {
+    std::array<double, 2> probabilities{};
+    predict_row(label_, rows.scores, row, probabilities.data());
+    sums.observed.add(weight * static_cast<double>(target));
+    sums.predicted.add(weight * probabilities[1]);
+  }
   if (score_bins_.size() > 0) {
     int64_t& cell = score_bins_[2 * bin_of(rows.scores[0][row], score_bins_.size() / 2) + target];
     std::atomic_ref(cell).fetch_add(static_cast<int64_t>(std::ceil(weight * kWeightUnits)),
@@ -130,6 +143,14 @@ std::map<std::string, double> Evaluator::finish() {
   std::map<std::string, double> values = {
       {"log_loss", first}, {"accuracy", second}, {"rmse", std::sqrt(first)}, {"mae", second}};
   if (score_bins_.size() > 0) add_areas(values);
+  if (wants_rates_) {
+    const double rate = total(&Sums::observed) / weight;
+    const double predicted = total(&Sums::predicted) / weight;
+    const auto part = [](double share) { return -share * portable_log(share); };
+    values["calibration"] = rate > 0 ? predicted / rate : kUndefined;
+    values["normalized_entropy"] =
+        rate > 0 && rate < 1 ? first / (part(rate) + part(1 - rate)) : kUndefined;
+  }
   std::erase_if(values, [&](const auto& value) { return !wants(value.first); });
   values["rows"] = total(&Sums::rows);
   return values;

@@ -15,6 +15,8 @@ namespace headrace {
 
 /// The metrics that suit a label. The first is its loss.
 std::vector<std::string> metrics_for(const Label& label);
+/// Those, and the ones that describe a model but cannot choose between its steps.
+std::vector<std::string> reported_metrics(const Label& label);
 /// `wanted`, or the loss if that is empty. Throws OptionError if it does not suit the label.
 std::string choose_metric(const Label& label, const std::string& wanted);
 bool is_better(std::string_view metric, double value, double than);
@@ -35,9 +37,10 @@ class Evaluator {
 
  private:
   // For classes, `first` is the log loss and `second` the weight predicted rightly. For regression
-  // they are the squared and the absolute error.
+  // they are the squared and the absolute error. The last two are the weight of the second class,
+  // as observed and as predicted.
   struct alignas(64) Sums {
-    ExactSum rows, weight, first, second;
+    ExactSum rows, weight, first, second, observed, predicted;
   };
 
   bool wants(std::string_view metric) const;
@@ -48,6 +51,7 @@ class Evaluator {
   const Label& label_;
   std::vector<std::string> metrics_;
   bool wants_loss_;
+  bool wants_rates_;
   std::vector<Sums> sums_;
   Buffer<int64_t> score_bins_;  // Shaped [bins, 2]: the weight of each class, in fixed point.
 };

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/hash.h"
+#include "core/text.h"
 #include "features/workflow/stored.h"
 #include "features/workflow/transform.h"
 #include "model/metrics.h"
@@ -31,7 +32,42 @@ void for_each_part(const Predictor& predictor, const AppendToPart& visit) {
   predictor.save(visit);
 }
 
+[[noreturn]] void refuse_tables(const ModelInfo& info) {
+  fail<OptionError>("A model of learner {} has no embedding tables.", quote(info.learner));
+}
+
 }  // namespace
+
+std::vector<std::string> Predictor::feature_names() const {
+  std::vector<std::string> names;
+  for (const InputColumn& input : inputs()) names.push_back(input.name);
+  std::ranges::sort(names);
+  return names;
+}
+
+void Predictor::add_to_digest(Hasher& hasher) const {
+  for_each_part(*this, [&](const std::string&, std::string_view bytes) {
+    hasher.add(std::as_bytes(std::span(bytes)));
+  });
+}
+
+uint64_t Predictor::digest() const {
+  Hasher hasher;
+  add_to_digest(hasher);
+  return hasher.digest();
+}
+
+void Predictor::open_tables(const ServeResources& resources) const {
+  if (!resources.tables.empty()) refuse_tables(info_);
+}
+
+std::vector<std::string> Predictor::publish_tables(const std::string& /*uri*/, double /*timeout*/) const {
+  refuse_tables(info_);
+}
+
+std::vector<int64_t> Predictor::table_keys(const std::string& /*column*/, std::span<const Key> /*keys*/) const {
+  refuse_tables(info_);
+}
 
 ModelInfo ModelInfo::load(const Snapshot& snapshot) {
   ByteReader label = snapshot.reader("label");
@@ -59,6 +95,7 @@ void save_model(const Model& model, FileSystem& files, const std::string& folder
     writer.append(name, bytes);
   };
   for_each_part(model.predictor(), append);
+  model.predictor().save_tables(append);
   if (model.workflow()) write_workflow(*model.workflow(), append);
   writer.commit(meta_of(model.predictor().info()));
 }
@@ -89,6 +126,27 @@ const std::map<std::string, std::vector<double>>& Model::history() const {
   return predictor_->info().history;
 }
 
+std::map<std::string, EmbeddingTable> Model::tables() const { return predictor_->tables(); }
+
+std::vector<std::string> Model::publish_tables(const std::string& uri) const {
+  return predictor_->publish_tables(uri, ServeResources().timeout);
+}
+
+std::vector<int64_t> Model::table_keys(const Dataset& data, const std::string& column) const {
+  predictor_->table_keys(column, {});  // Refuses a wrong name before the data is asked for it.
+  Context context({.quiet = true});
+  Source& source = data.source();
+  source.prepare(context);
+  const ColumnRequest request = request_for(source, {column, InputKind::kCategory});
+  std::vector<Key> keys;
+  InputValues values;
+  scan_in_order(context, source, {&request, 1}, [&](const Batch& batch) {
+    values.read(batch, 0, InputKind::kCategory);
+    keys.insert(keys.end(), values.keys.begin(), values.keys.end());
+  });
+  return predictor_->table_keys(column, keys);
+}
+
 std::string Model::describe() const {
   const ModelInfo& info = predictor_->info();
   Json description = {{"kind", kModelKind.name}, {"format_version", kModelKind.version},
@@ -104,9 +162,7 @@ std::string Model::describe() const {
   predictor_->describe(description);
   description["options"] = *info.options;
   Hasher fingerprint;
-  for_each_part(*predictor_, [&](const std::string&, std::string_view bytes) {
-    fingerprint.add(std::as_bytes(std::span(bytes)));
-  });
+  predictor_->add_to_digest(fingerprint);
   if (workflow_) {
     Json& workflow = description["workflow"] = Json::parse(workflow_->describe());
     workflow.erase("columns");

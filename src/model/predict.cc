@@ -4,6 +4,8 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/options.h"
+#include "core/simd.h"
 #include "core/text.h"
 #include "data/writer.h"
 #include "features/workflow/transform.h"
@@ -48,18 +50,20 @@ struct Window {
 // Refuses absent columns and too small a budget before any row is read.
 void prepare(Context& context, const Predictor& predictor, Source& source, size_t other_bytes) {
   for (const std::string& name : predictor.feature_names()) source.index_of(name, "feature");
-  context.budget().require(source.least_memory() + predictor.least_memory() + other_bytes +
-                               Window::bytes_per_thread(predictor.info().label.outputs()),
-                           "predict");
+  other_bytes += predictor.least_memory() + Window::bytes_per_thread(predictor.info().label.outputs());
+  context.budget().require(source.least_memory() + other_bytes, "predict");
   source.prepare(context);
   source.load(context);
+  other_bytes += predictor.reading_bytes(source);
+  predictor.open_tables_within(context, other_bytes);
+  context.budget().require(other_bytes, "predict");
 }
 
 void for_each_window(Context& context, const Predictor& predictor, Source& source,
                      uint64_t progress_per_row, const std::function<void(const Window&)>& use) {
   const size_t outputs = predictor.info().label.outputs();
   const size_t available = context.budget().available();
-  const size_t needed = source.least_memory() + predictor.least_memory();
+  const size_t needed = predictor.reading_bytes(source) + predictor.least_memory();
   const size_t room = (available - std::min(available, needed)) / 3;
   const uint64_t most_rows = std::min(room, context.threads() * (16 * kMiB)) /
                              (predictor.bytes_per_row() + outputs * sizeof(float));
@@ -175,9 +179,55 @@ struct Answers {
   std::array<float, kMaxBatchRows> weights;
 };
 
+Predictions predict_in_place(const Predictor& predictor, Source& source) {
+  std::vector<ColumnRequest> columns;
+  for (const InputColumn& input : predictor.inputs()) {
+    source.index_of(input.name, "feature");
+    if (input.is_read) columns.push_back(request_for(source, input));
+  }
+  Predictions all{.width = width_of(predictor.info().label)};
+  std::vector<InputValues> values(predictor.inputs().size());
+  for (size_t piece = 0; piece < source.pieces().size(); ++piece) {
+    const auto reader = source.read(piece, columns);
+    while (const auto batch = reader->next()) {
+      for (size_t i = 0, column = 0; i < values.size(); ++i) {
+        const InputColumn& input = predictor.inputs()[i];
+        if (input.is_read) values[i].read(*batch, column++, input.kind);
+      }
+      const Predictions some = predict_few(predictor, batch->rows(), values);
+      all.values.insert(all.values.end(), some.values.begin(), some.values.end());
+      all.likeliest.insert(all.likeliest.end(), some.likeliest.begin(), some.likeliest.end());
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
+bool has_few_rows(const Model& model, const Dataset& data, const Resources& resources) {
+  return !model.workflow() && resources.memory.empty() && resources.scratch.empty() &&
+         data.source().is_in_memory() && data.source().num_rows() <= kFewRows;
+}
+
+Predictions predict_few(const Predictor& predictor, size_t rows, std::span<const InputValues> values) {
+  const DefaultFloatMode float_mode;
+  cap_simd_from_environment();
+  const Label& label = predictor.info().label;
+  std::vector<float> scores(label.outputs() * rows);
+  predictor.score_few(rows, values, scores.data());
+  std::vector<const float*> starts(label.outputs());
+  for (size_t k = 0; k < starts.size(); ++k) starts[k] = scores.data() + k * rows;
+  Predictions out{width_of(label), std::vector<double>(rows * width_of(label)),
+                  std::vector<int32_t>(label.is_classification() ? rows : 0)};
+  convert(label, starts, rows, out.values.data(), out.likeliest.data());
+  return out;
+}
+
 Predictions Model::predict(const Dataset& data, const Resources& resources) const {
+  if (has_few_rows(*this, data, resources)) {
+    if (resources.threads) check_options(resources);
+    return predict_in_place(*predictor_, data.source());
+  }
   Context context(resources);
   const ServedRows served = rows_for(context, *this, data, {});
   Source& source = served.outputs.source();
@@ -259,7 +309,7 @@ std::map<std::string, double> Model::evaluate(const Dataset& data, const Evaluat
       weighted ? Weights::measure(context, source, {0, source.pieces().size()}, columns[1].index)
                : Weights();
   const LabelEncoder encoder(label, source);
-  Evaluator evaluator(context, label, metrics_for(label), kScoreBits);
+  Evaluator evaluator(context, label, reported_metrics(label), kScoreBits);
   for_each_window(context, *predictor_, source, 2, [&](const Window& window) {
     const Pages spaces(context.threads() * sizeof(Answers));
     const auto visit = [&](const Batch& batch, int worker) {

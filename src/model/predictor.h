@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "core/hash.h"
 #include "core/json.h"
 #include "data/scan.h"
 #include "headrace/model.h"
+#include "model/input_values.h"
 #include "model/label.h"
 #include "runtime/context.h"
 #include "runtime/snapshot.h"
@@ -42,23 +44,47 @@ class Predictor {
 
   const ModelInfo& info() const { return info_; }
 
+  virtual const std::vector<InputColumn>& inputs() const = 0;
   /// Sorted.
-  virtual std::vector<std::string> feature_names() const = 0;
+  std::vector<std::string> feature_names() const;
   /// Adds `features`, and whatever else is the learner's own.
   virtual void describe(Json& description) const = 0;
   virtual void save(const AppendToPart& append) const = 0;
+  /// The parts that are too large to read for a digest. Those of `save` stand for them.
+  virtual void save_tables(const AppendToPart& /*append*/) const {}
+  void add_to_digest(Hasher& hasher) const;
+  uint64_t digest() const;
 
   /// Memory that `score` needs on one thread, beside the source's own.
   virtual size_t least_memory() const = 0;
+  /// What the readers of a prepared `source` need for it.
+  virtual size_t reading_bytes(Source& source) const { return source.least_memory(); }
   /// What `score` holds for each row, in memory if there is room.
   virtual size_t bytes_per_row() const = 0;
   /// Fills `scores`, shaped [outputs, rows], for the rows of `pieces`. Advances the progress.
   virtual void score(Context& context, Source& source, PieceRange pieces,
                      BlockStore& scores) const = 0;
+  /// The same bits on this thread, at little cost for the call. `values` go with `inputs`.
+  virtual void score_few(size_t rows, std::span<const InputValues> values, float* scores) const = 0;
+
+  // For a model with embedding tables. They are opened once, by the first call that needs them.
+
+  virtual void open_tables(const ServeResources& resources) const;
+  /// Takes their memory from that of `context`, and leaves it `spared`.
+  virtual void open_tables_within(Context& /*context*/, size_t /*spared*/) const {}
+  virtual std::map<std::string, EmbeddingTable> tables() const { return {}; }
+  virtual std::vector<std::string> publish_tables(const std::string& uri, double timeout) const;
+  virtual std::vector<int64_t> table_keys(const std::string& column, std::span<const Key> keys) const;
 
  private:
   ModelInfo info_;
 };
+
+/// Up to this many rows in memory are predicted without threads, a budget or a Context.
+constexpr size_t kFewRows = 2048;
+/// Whether `Model::predict` takes that way.
+bool has_few_rows(const Model& model, const Dataset& data, const Resources& resources);
+Predictions predict_few(const Predictor& predictor, size_t rows, std::span<const InputValues> values);
 
 /// `Model::save`, on any file system.
 void save_model(const Model& model, FileSystem& files, const std::string& folder);

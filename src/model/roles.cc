@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/types.h"
+#include "features/workflow/arrays.h"
 
 namespace headrace {
 namespace {
@@ -64,12 +66,18 @@ ColumnRoles assign_roles(Source& source, const LearnerOptions& options) {
 }
 
 std::vector<Feature> name_features(Source& source, const LearnerOptions& options,
-                                   ColumnRoles& roles, std::vector<std::string>& warnings) {
+                                   ColumnRoles& roles, std::vector<std::string>& warnings, bool takes_lists) {
   const auto& schema = source.schema();
+  const auto categorical = pick(source, options.categorical, "categorical");
+  const auto is_list_of_ids = [&](size_t i) {
+    if (!takes_lists || schema[i].type != ColumnType::kList) return false;
+    const ColumnType item = column_type_of(*item_type_of(source.native_type(i)));
+    return categorical[i] || item == ColumnType::kText || item == ColumnType::kInteger;
+  };
   std::erase_if(roles.features, [&](size_t i) {
     // What a separator at the end of each line leaves.
     if (schema[i].type == ColumnType::kNull && schema[i].name.starts_with("Unnamed: ")) return true;
-    if (!is_nested(schema[i].type)) return false;
+    if (!is_nested(schema[i].type) || is_list_of_ids(i)) return false;
     if (is_named(options.features, schema[i].name)) {
       fail<DataError>(
           "Column {} of {} holds lists or other nested values, which cannot be a "
@@ -86,11 +94,10 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
         "and ignore.",
         source.description(), quote_list(source.names()));
   }
-  const auto categorical = pick(source, options.categorical, "categorical");
   std::vector<Feature> features;
   for (const size_t i : roles.features) {
     const bool is_category =
-        categorical[i] || schema[i].type == ColumnType::kText || source.has_tag(i, "categorical");
+        categorical[i] || schema[i].type == ColumnType::kText || is_list_of_ids(i) || source.has_tag(i, "categorical");
     features.push_back({schema[i].name, is_category ? Role::kCategorical : Role::kNumerical});
   }
   return features;

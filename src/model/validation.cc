@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -29,6 +30,36 @@ double choose_validation_ratio(const LearnerOptions& options, uint64_t rows, boo
   if (has_given_data) return 0;
   return options.validation_ratio.value_or(by_column || rows >= kFewestRowsToSplit ? kDefaultRatio
                                                                                    : 0);
+}
+
+void resolve_validation(LearnerOptions& options, const Label& label, uint64_t rows, bool has_given_data) {
+  options.task = label.task();
+  options.validation_ratio = choose_validation_ratio(options, rows, has_given_data);
+  options.metric = choose_metric(label, options.metric);
+  if (!has_given_data && options.validation_ratio == 0) options.metric.clear();
+}
+
+std::string describe_validation(const LearnerOptions& options) {
+  if (options.metric.empty()) return "Validation: none, so there is no early stopping";
+  const double ratio = options.validation_ratio.value_or(0);
+  if (ratio == 0) return fmt::format("Validation: {} on the given data", options.metric);
+  return fmt::format("Validation: {} on {:.3g}% of the rows, {}", options.metric, 100 * ratio,
+                     !options.validation_time.empty()    ? "the latest"
+                     : !options.validation_group.empty() ? "in whole groups"
+                                                         : "at random");
+}
+
+void refuse_empty_training(bool has_weights) {
+  fail<DataError>("No row is left to train on: each is held out or has weight 0. {}",
+                  has_weights ? "Check the weights." : "Lower validation_ratio.");
+}
+
+double validation_value(const std::map<std::string, double>& values, const std::string& metric) {
+  if (!std::isnan(values.at(metric))) return values.at(metric);
+  fail<DataError>(
+      "The {} validation rows leave {} undefined: they are too few, of one class or "
+      "without weight. Hold out more rows, or set validation_ratio to 0.",
+      values.at("rows"), metric);
 }
 
 void report_split(Progress& progress, const LearnerOptions& options, const Label& label,
@@ -101,6 +132,13 @@ void History::add(double value) {
   const bool best = values_.empty() || is_better(metric_, value, values_[best_steps_ - 1]);
   values_.push_back(value);
   if (best) best_steps_ = values_.size();
+}
+
+void History::report(Progress& progress, std::string_view unit, std::map<std::string, std::vector<double>>& by_metric) const {
+  if (values_.empty()) return;
+  by_metric[metric_] = values_;
+  progress.info(fmt::format("Best validation {}: {:.5g}, after {} of {} {}.", metric_,
+                            values_[best_steps_ - 1], best_steps_, values_.size(), unit));
 }
 
 }  // namespace headrace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,6 +16,15 @@ namespace headrace {
 
 /// The share of `rows` to hold out. Throws OptionError if validation data is given as well.
 double choose_validation_ratio(const LearnerOptions& options, uint64_t rows, bool has_given_data);
+
+/// Fills in `task`, `validation_ratio` and `metric`, which stays empty without validation.
+void resolve_validation(LearnerOptions& options, const Label& label, uint64_t rows, bool has_given_data);
+/// A line for the user, from options that have been through that.
+std::string describe_validation(const LearnerOptions& options);
+
+[[noreturn]] void refuse_empty_training(bool has_weights);
+/// Takes `metric` from what an Evaluator gave. Throws a DataError if it is undefined.
+double validation_value(const std::map<std::string, double>& values, const std::string& metric);
 
 /// Says how many of `rows` are held out. Warns if that is far from `validation_ratio`, or if one of
 /// the `class_weights` in the rest is 0.
@@ -50,6 +60,8 @@ class History {
   explicit History(std::string metric) : metric_(std::move(metric)) {}
 
   void add(double value);
+  /// Tells the user of the best value, and enters all in `by_metric`, if there are any.
+  void report(Progress& progress, std::string_view unit, std::map<std::string, std::vector<double>>& by_metric) const;
 
   /// Empty without validation.
   const std::string& metric() const { return metric_; }

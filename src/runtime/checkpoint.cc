@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "runtime/ranks.h"
 
 namespace headrace {
 namespace {
@@ -58,17 +59,25 @@ void check_shape(const Json& meta, const std::string& folder) {
 }  // namespace
 
 Checkpoint::Checkpoint(Context& context, const TrainResources& resources, std::string learner,
-                       const Json& known_options, Json defaults)
+                       const Json& known_options, Json defaults, Savers savers)
     : context_(context),
       folder_(resources.checkpoint),
       interval_(resources.checkpoint_interval),
       discard_(resources.discard_checkpoint),
+      savers_(savers),
       identity_(std::make_unique<Json>(
           Json{{"learner", std::move(learner)}, {"release", HEADRACE_VERSION}})),
-      defaults_(std::make_unique<Json>(std::move(defaults))) {
-  if (!folder_.empty() && context.comm().rank() == 0) open(resources);
-  found_ =
-      Snapshot::share(std::move(found_), context.comm(), [&] { return context.scratch_file(); });
+      defaults_(std::make_unique<Json>(std::move(defaults))),
+      writers_(savers == Savers::kAllRanks ? context.comm() : alone_) {
+  if (savers == Savers::kAllRanks) {
+    check_ranks_agree(writers_, {{"whether there is a checkpoint", !folder_.empty()}});
+    if (!folder_.empty()) open(resources);
+    check_ranks_agree(writers_, {{"the last checkpoint", found_ ? found_->generation() : 0}});
+  } else {
+    if (!folder_.empty() && context.comm().rank() == 0) open(resources);
+    found_ =
+        Snapshot::share(std::move(found_), context.comm(), [&] { return context.scratch_file(); });
+  }
   if (!found_) return;
   check_shape(found_->meta(), folder_);
   check_options(known_options);
@@ -84,16 +93,19 @@ void Checkpoint::open(const TrainResources& resources) {
     fail<OptionError>("{} is {}, which lies in checkpoint {}. Name a folder beside it.", option,
                       quote(folder), quote(folder_));
   }
-  writer_.emplace(files, alone_, folder_, kCheckpointKind);
+  SnapshotKind kind = kCheckpointKind;
+  kind.shares_parts = savers_ == Savers::kAllRanks;
+  writer_.emplace(files, writers_, folder_, kind);
+  writer_->check_folder_is_seen();
   if (discard_) return;
   bool damaged = false;
   const auto on_damage = [&](const std::string& damage) {
     damaged = true;
-    context_.progress().warn(damage);
+    if (writers_.rank() == 0) context_.progress().warn(damage);
   };
   found_ =
       Snapshot::open(files, folder_, kCheckpointKind, {on_damage, [&] { context_.check_stop(); }});
-  if (damaged) {
+  if (damaged && writers_.rank() == 0) {
     context_.progress().warn(found_ ? "Using an earlier checkpoint, which is intact."
                                     : "No checkpoint is intact, so the run starts again.");
   }
@@ -170,12 +182,16 @@ void Checkpoint::save(const Resumable& job, const Json& data) {
   saving_seconds_ += last_saving_seconds_;
 }
 
+void Checkpoint::save_if_possible(const Resumable& job, const Json& data) {
+  if (writers_.size() == 1 && job.can_save()) save(job, data);
+}
+
 void Checkpoint::step(Resumable& job, const Json& data) try {
   context_.check_stop();
   job.step();
 } catch (const ResourceError&) {
   try {
-    save(job, data);
+    save_if_possible(job, data);
   } catch (const Error& error) {
     context_.progress().warn(fmt::format("The last steps were not saved. {}", error.what()));
   }
@@ -194,21 +210,21 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options
     for (Stopwatch since_save; !job.finished();) {
       step(job, data);
       if (names.most > 0) progress.advance(1);
-      if (since_save.seconds() >= interval()) {
+      if (writer_ && writers_.any(since_save.seconds() >= interval())) {
         save(job, data);
         since_save = {};
       }
     }
   } catch (const Interrupted&) {
-    if (!writer_ || job.steps_done() == 0) throw;
-    save(job, data);
+    save_if_possible(job, data);
+    if (!writer_ || saved_step_ == 0) throw;
     fail<Interrupted>("Interrupted after {} {}, which are saved in {}. Run it again to go on.",
-                      job.steps_done(), names.unit, quote(folder_));
+                      saved_step_, names.unit, quote(folder_));
   } catch (const WorkerError& error) {
-    if (!writer_ || job.steps_done() == 0) throw;
-    save(job, data);
+    save_if_possible(job, data);
+    if (!writer_ || saved_step_ == 0) throw;
     fail<WorkerError>("{} The first {} {} are saved in {}. Run it again to go on.", error.what(),
-                      job.steps_done(), names.unit, quote(folder_));
+                      saved_step_, names.unit, quote(folder_));
   }
   progress.end();
   save(job, data);

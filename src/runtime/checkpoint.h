@@ -16,6 +16,14 @@ namespace headrace {
 constexpr SnapshotKind kCheckpointKind{
     .name = "checkpoint", .version = 1, .keeps_previous = true, .guest = "cache"};
 
+/// Who writes a checkpoint.
+enum class Savers : uint8_t {
+  /// So it can save after another rank has died, and the others need not see the folder.
+  kFirstRank,
+  /// For state that is spread over the ranks. A save may list parts that the last one wrote.
+  kAllRanks,
+};
+
 /// Work that goes in steps, such that saving and restoring between any two changes nothing.
 class Resumable {
  public:
@@ -23,10 +31,11 @@ class Resumable {
 
   virtual uint64_t steps_done() const = 0;
   virtual bool finished() const = 0;
-  /// If it throws, `save` must still give the state before the step.
   virtual void step() = 0;
+  /// False if a step has thrown, and left a state that is neither that before it nor that after.
+  virtual bool can_save() const { return true; }
 
-  /// Only rank 0 saves, so that it can do so after another rank has died. All ranks restore.
+  /// The `Savers` save, and all ranks restore.
   virtual void save(SnapshotWriter& writer) const = 0;
   virtual void restore(const Snapshot& snapshot) = 0;
 };
@@ -49,7 +58,7 @@ class Checkpoint {
   /// those that do not depend on the data. One that it lacks counts as its value in `defaults`, so
   /// that a later release can add options.
   Checkpoint(Context& context, const TrainResources& resources, std::string learner,
-             const Json& known_options, Json defaults);
+             const Json& known_options, Json defaults, Savers savers = Savers::kFirstRank);
   ~Checkpoint();
 
   /// About how many seconds pass between two saves.
@@ -59,7 +68,7 @@ class Checkpoint {
 
   /// Restores `job`, and steps it to its end. `data` maps descriptions such as "column 'age'" to
   /// digests. It and `options` must equal those of the earlier run. A stop, a worker's failure,
-  /// or a step that runs out of memory or scratch, saves before it throws.
+  /// or a step that runs out of memory or scratch, saves before it throws, if that needs no other rank.
   void run(Resumable& job, const StepNames& names, const Json& options, const Json& data);
 
   /// {learner, release, step, finished, options}
@@ -71,16 +80,19 @@ class Checkpoint {
   void step(Resumable& job, const Json& data);
   void resume(Resumable& job, const StepNames& names, const Json& data);
   void save(const Resumable& job, const Json& data);
+  void save_if_possible(const Resumable& job, const Json& data);
 
   Context& context_;
   std::string folder_;
   std::optional<double> interval_;
   bool discard_;
+  Savers savers_;
   bool is_remote_ = false;
   Reservation uploads_;
   std::unique_ptr<Json> identity_;
   std::unique_ptr<Json> defaults_;
   Communicator alone_;
+  Communicator& writers_;
   std::optional<SnapshotWriter> writer_;
   std::optional<Snapshot> found_;
   uint64_t saved_step_ = 0;

@@ -65,6 +65,13 @@ std::unique_ptr<Context> Context::lasting(const Resources& resources, size_t loc
   return context;
 }
 
+std::unique_ptr<Context> Context::lasting_part(std::optional<size_t> bytes) const {
+  auto part = lasting({.threads = threads(), .scratch = scratch_}, comm_->topology().local_size, files_);
+  part->shares_budget_ = !bytes;
+  if (bytes) part->budget_ = std::make_shared<Budget>(*bytes, 0);
+  return part;
+}
+
 Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
                  std::shared_ptr<Communicator> comm)
     : files_(std::move(files)),
@@ -74,6 +81,7 @@ Context::Context(const Resources& resources, std::shared_ptr<FileSystem> files,
       float_mode_(std::in_place),
       pool_(checked_threads(resources, comm_->topology())),
       budget_(make_budget(resources, pool_.threads(), comm_->topology())),
+      states_memory_(!resources.memory.empty()),
       progress_(resources.quiet || comm_->rank() != 0, resources.on_message) {
   cap_simd_from_environment();
   if (scratch_.empty()) return;

@@ -37,7 +37,13 @@ class Context {
   static std::unique_ptr<Context> lasting(const Resources& resources, size_t local_workers,
                                           std::shared_ptr<FileSystem> files = local_file_system());
 
+  /// A lasting one with this one's threads and scratch, and a budget of `bytes` or the shared one.
+  std::unique_ptr<Context> lasting_part(std::optional<size_t> bytes) const;
+
   int threads() const { return pool_.threads(); }
+  /// For work that must not stop half way.
+  ThreadPool& pool() { return pool_; }
+  bool states_memory() const { return states_memory_; }
   Budget& budget() { return *budget_; }
   bool shares_budget() const { return shares_budget_; }
   Progress& progress() { return progress_; }
@@ -89,6 +95,7 @@ class Context {
   std::optional<DefaultFloatMode> float_mode_;  // For the calling thread; the pool has its own.
   ThreadPool pool_;
   std::shared_ptr<Budget> budget_;
+  bool states_memory_;
   bool shares_budget_ = false;
   Progress progress_;
   std::map<const void*, Reservation> kept_;

@@ -65,12 +65,12 @@ void check_ranks_agree(Communicator& comm, const Json& facts) {
   }
 }
 
-Blob broadcast_blob(Communicator& comm, const Blob& blob, const std::shared_ptr<File>& file) {
+Blob broadcast_blob(Communicator& comm, const Blob& blob, const std::shared_ptr<File>& file, int root) {
   if (comm.size() == 1) return blob;
-  const bool sends = comm.rank() == 0;
+  const bool sends = comm.rank() == root;
   Blob copy{file, file->size()};
   for (uint64_t done = 0;; done += kMessageBytes) {
-    const std::string part = comm.broadcast(sends ? part_of(blob, done, kMessageBytes) : "");
+    const std::string part = comm.broadcast(sends ? part_of(blob, done, kMessageBytes) : "", root);
     if (!sends) extend(copy, part);
     if (part.size() < kMessageBytes) return sends ? blob : copy;
   }

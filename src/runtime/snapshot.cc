@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/progress.h"
 #include "core/text.h"
 #include "runtime/manifest.h"
 
@@ -17,7 +18,9 @@ std::optional<Snapshot> Snapshot::open(FileSystem& files, const std::string& fol
     snapshot.generation_ = generation;
     snapshot.version_ = manifest["version"];
     snapshot.meta_ = std::make_shared<Json>(manifest["meta"]);
-    for (const StoredPart& part : parts_of(manifest, generation)) {
+    snapshot.files_ = &files;
+    snapshot.entries_ = parts_of(manifest, generation);
+    for (const StoredPart& part : snapshot.entries_) {
       const auto file = snapshot.parts_[part.name] = open_part(files, folder, part);
       check_checksum(*file, part, checksum(*file, hooks.poll));
     }
@@ -83,6 +86,32 @@ ByteReader Snapshot::reader(const std::string& part) const {
   return {opened->size(),
           [opened](uint64_t offset, std::span<std::byte> out) { opened->read_at(offset, out); },
           opened->name()};
+}
+
+Snapshot open_intact(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
+                     const Resources& resources) {
+  std::vector<std::string> damage;
+  const auto snapshot = Snapshot::open(
+      files, folder, kind, {[&](const std::string& found) { damage.push_back(found); }});
+  if (!snapshot && !damage.empty()) {
+    fail<SnapshotError>("{} Restore the {} from a copy, or make it again.", damage[0], kind.name);
+  }
+  if (!snapshot && files.info(folder).kind == FileInfo::Kind::kMissing) {
+    fail<IoError>("There is no {} at {}: no such folder.", kind.name, quote(folder));
+  }
+  if (!snapshot && files.info(folder).kind == FileInfo::Kind::kFile) {
+    fail<SnapshotError>("{} is a file, but a {} is a folder. The {} comes before the data.",
+                        quote(folder), kind.name, kind.name);
+  }
+  if (!snapshot) {
+    fail<SnapshotError>("{} holds no {}. Name a folder that {} wrote.", quote(folder), kind.name,
+                        kind.name == "workflow" ? "its save" : "training");
+  }
+  for (const std::string& found : damage) {
+    Progress(resources.quiet, resources.on_message)
+        .warn(fmt::format("{} Using the {} before it.", found, kind.name));
+  }
+  return *snapshot;
 }
 
 }  // namespace headrace

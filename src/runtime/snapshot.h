@@ -15,6 +15,7 @@
 #include "comm/communicator.h"
 #include "core/bytes.h"
 #include "core/json.h"
+#include "headrace/resources.h"
 #include "runtime/lease.h"
 #include "storage/file_system.h"
 
@@ -72,6 +73,10 @@ class Snapshot {
   uint64_t generation() const { return generation_; }
   int version() const { return version_; }
   const Json& meta() const { return *meta_; }
+  const std::string& folder() const { return folder_; }
+  /// These two are for one that this process has opened itself.
+  FileSystem& files() const { return *files_; }
+  const std::vector<StoredPart>& entries() const { return entries_; }
 
   bool has(const std::string& part) const { return parts_.contains(part); }
   /// These throw SnapshotError if there is no such part.
@@ -80,12 +85,19 @@ class Snapshot {
   ByteReader reader(const std::string& part) const;
 
  private:
+  FileSystem* files_ = nullptr;
+  std::vector<StoredPart> entries_;
   std::string folder_;
   uint64_t generation_ = 0;
   int version_ = 0;
   std::shared_ptr<const Json> meta_;
   std::map<std::string, std::shared_ptr<File>> parts_;
 };
+
+/// `Snapshot::open` for a folder that a user has named: it warns of damage, and says what is wrong
+/// if nothing is intact.
+Snapshot open_intact(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
+                     const Resources& resources);
 
 /// The one writer of a folder. Every rank makes one, adds parts under names of its own, and calls
 /// `commit`. A crash or an error at any point leaves the last commit or the new one, never a mix.
@@ -98,6 +110,9 @@ class SnapshotWriter {
   ~SnapshotWriter();
   SnapshotWriter(const SnapshotWriter&) = delete;
   SnapshotWriter& operator=(const SnapshotWriter&) = delete;
+
+  /// Throws a SnapshotError if this rank could not add a part.
+  void check_folder_is_seen() const;
 
   /// Names the intact generation that the next commit keeps as its previous one.
   void follow(const Snapshot& snapshot) { previous_ = snapshot.generation(); }
@@ -127,7 +142,7 @@ class SnapshotWriter {
   void check_parts_are_here(const Json& parts) const;
   void write_manifest(const Json& meta, const std::vector<std::string>& parts_by_rank);
   void remove_generations(const std::function<bool(uint64_t)>& chosen);
-  void remove_unlisted(uint64_t newest);
+  void remove_unlisted(uint64_t newest, uint64_t previous);
   void tidy() noexcept;
 
   FileSystem& files_;

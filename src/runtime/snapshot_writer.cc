@@ -82,14 +82,18 @@ void SnapshotWriter::tidy() noexcept {
   }
 }
 
-std::shared_ptr<File> SnapshotWriter::create(const std::string& part) {
-  const std::string name = SnapshotFile{generation_, part}.name();
-  HEADRACE_CHECK(!part.empty() && SnapshotFile::parse(name) && !parts_.contains(part));
+void SnapshotWriter::check_folder_is_seen() const {
   if (comm_.rank() != 0 && !files_.is_remote() &&
       files_.info(folder_).kind != FileInfo::Kind::kFolder) {
     fail<SnapshotError>("Rank {} does not see {}. Name a folder that all workers share.",
                         comm_.rank(), quote(folder_));
   }
+}
+
+std::shared_ptr<File> SnapshotWriter::create(const std::string& part) {
+  const std::string name = SnapshotFile{generation_, part}.name();
+  HEADRACE_CHECK(!part.empty() && SnapshotFile::parse(name) && !parts_.contains(part));
+  check_folder_is_seen();
   return files_.create(join_path(folder_, name));
 }
 
@@ -122,7 +126,7 @@ void SnapshotWriter::commit(const Json& meta, const std::function<void()>& poll)
   const uint64_t kept = kind_.keeps_previous ? previous_ : 0;
   previous_ = committed;
   if (lock_ && kind_.shares_parts) {
-    remove_unlisted(committed);
+    remove_unlisted(committed, kept);
   } else if (lock_) {
     remove_generations([&](uint64_t other) { return other < committed && other != kept; });
   }
@@ -169,18 +173,18 @@ void SnapshotWriter::remove_generations(const std::function<bool(uint64_t)>& cho
   }
 }
 
-void SnapshotWriter::remove_unlisted(uint64_t newest) {
+void SnapshotWriter::remove_unlisted(uint64_t newest, uint64_t previous) {
   // A writer that took over before the commit may build on parts that it no longer lists.
   if (lease_) lease_->check();
   std::set<std::string> kept;
   size_t left = kept_generations_;
   for (const uint64_t generation : list_generations(files_, folder_)) {
-    if (left == 0 || generation > newest) continue;
+    if ((left == 0 && generation != previous) || generation > newest) continue;
     try {
       const Json manifest = read_manifest(files_, folder_, generation);
       for (const StoredPart& part : parts_of(manifest, generation)) kept.insert(part.file_name());
       kept.insert(SnapshotFile{generation}.name());
-      --left;
+      left -= left > 0 ? 1 : 0;
     } catch (const Damage&) {
       if (generation == newest) throw;
     }

@@ -1,0 +1,155 @@
+#include "headrace/wide_and_deep.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/options.h"
+#include "core/text.h"
+#include "features/workflow/stored.h"
+#include "model/roles.h"
+#include "neural/trainer.h"
+#include "runtime/ranks.h"
+
+namespace headrace {
+namespace {
+
+constexpr int kDefaultDim = 16;
+constexpr int kEpochsWithEarlyStopping = 100;
+
+// The model that a run goes on from. Its tables stay in their files.
+struct InitModel {
+  InitModel(Context& context, std::string folder) {
+    const Snapshot snapshot = open_intact(context.files_for(folder), folder, kModelKind, {});
+    ModelInfo info = ModelInfo::load(snapshot);
+    if (info.learner != kWideDeepName) {
+      fail<OptionError>("init_model {} was made by learner {}. Name a model of {}.", quote(folder),
+                        quote(info.learner), quote(kWideDeepName));
+    }
+    predictor = NeuralModel::load(std::move(info), snapshot, [&](size_t bytes) {
+      reservation = context.budget().reserve(bytes, "load init_model");
+    });
+  }
+
+  const NeuralModel& model() const { return static_cast<const NeuralModel&>(*predictor); }
+
+  Reservation reservation;
+  std::shared_ptr<const Predictor> predictor;
+};
+
+template <class T>
+void inherit(std::string_view name, std::optional<T>& option, const T& value) {
+  if (option && *option != value) {
+    fail<OptionError>("{} is {}, but init_model has {}. Leave it unset, or start without init_model.",
+                      name, printable(to_text(*option)), printable(to_text(value)));
+  }
+  option = value;
+}
+
+void inherit_options(WideAndDeepOptions& options, const NeuralModel& init) {
+  const NeuralSchema& schema = init.schema();
+  const NetworkShape& shape = init.weights().network.shape();
+  std::optional label = options.label;
+  inherit("label", label, schema.label.name);
+  std::optional task = options.task.empty() ? schema.label.task() : options.task;
+  inherit("task", task, schema.label.task());
+  inherit("embedding_dim", options.embedding_dim, static_cast<int>(schema.inputs.embedding_dim));
+  inherit("hidden_units", options.hidden_units,
+          std::vector<int>(shape.hidden_units.begin(), shape.hidden_units.end()));
+  inherit("cross_layers", options.cross_layers, static_cast<int>(shape.cross_layers));
+  if (options.crosses) {
+    NeuralInputs given = schema.inputs;
+    given.find_crosses(*options.crosses);
+    options.crosses = given.cross_names();
+  }
+  inherit("crosses", options.crosses, schema.inputs.cross_names());
+}
+
+// Fills in the defaults that depend on the data.
+void resolve(WideAndDeepOptions& options, const NeuralData& data) {
+  options.crosses = data.schema.inputs.cross_names();
+  options.cross_layers = options.cross_layers.value_or(0);
+  options.hidden_units = options.hidden_units.value_or(std::vector{256, 128, 64});
+  const auto batch_size = std::clamp<uint64_t>(std::bit_floor(data.rows / 128), 32, 4096);
+  options.batch_size = options.batch_size.value_or(batch_size);
+  // Without validation nothing shows when ids are being learned by heart, so it takes few steps.
+  const bool stops_early = !options.metric.empty() && options.early_stopping_rounds > 0;
+  const uint64_t steps = divide_up(data.rows, *options.batch_size);
+  options.epochs = options.epochs.value_or(
+      stops_early ? kEpochsWithEarlyStopping : std::clamp<uint64_t>(256 / steps, 1, 40));
+}
+
+// What may not change when a run is resumed. `init_model` may move, and its contents are checked.
+Json fixed_options(const WideAndDeepOptions& options) {
+  Json fixed = options_to_json(options);
+  fixed.erase("epochs");
+  fixed["init_model"] = !options.init_model.empty();
+  return fixed;
+}
+
+Json known_options(const WideAndDeepOptions& options) {
+  Json known = Json::object();
+  const Json fixed = fixed_options(options);
+  for (const auto& [name, value] : fixed.items()) {
+    const bool depends = value.is_null() || name == "metric" || name == "crosses" ||
+                         (name == "task" && options.task.empty());
+    if (!depends) known[name] = value;
+  }
+  return known;
+}
+
+}  // namespace
+
+WideAndDeep::WideAndDeep(WideAndDeepOptions options) : options_(std::move(options)) {
+  check_options(options_);
+  check_learner_options(options_);
+  if (options_.precision.empty()) options_.precision = "float32";
+}
+
+std::optional<Workflow> WideAndDeep::inherited_workflow() const {
+  if (options_.init_model.empty()) return std::nullopt;
+  std::string folder = options_.init_model;
+  const auto files = file_system_for(folder);
+  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
+  if (!has_workflow(snapshot)) return std::nullopt;
+  return read_workflow(snapshot, files->is_remote());
+}
+
+Model WideAndDeep::fit(Context& context, const Dataset& data, const Dataset* validation_data,
+                       const TrainResources& resources) const {
+  choose_validation_ratio(options_, 0, validation_data != nullptr);  // Refuses a conflict early.
+  check_ranks_agree(context.comm(), options_to_json(options_));
+  if (options_.precision == "bfloat16" && !Product::has_bfloat16()) {
+    fail<OptionError>(
+        "precision is 'bfloat16', which needs a CPU with AVX512-BF16 and a build with LIBXSMM. "
+        "Leave it unset.");
+  }
+  Checkpoint checkpoint(context, resources, std::string(kWideDeepName), known_options(options_),
+                        fixed_options({}), Savers::kAllRanks);
+  WideAndDeepOptions options = options_;
+  std::optional<InitModel> init;
+  if (!options.init_model.empty())
+    inherit_options(options, init.emplace(context, options.init_model).model());
+  options.embedding_dim = options.embedding_dim.value_or(kDefaultDim);
+  const NeuralData prepared =
+      prepare_neural_data(context, data, validation_data, options,
+                          init ? &init->model().schema() : nullptr, !resources.checkpoint.empty());
+  resolve(options, prepared);
+  if (init) {
+    (*prepared.identity)["init_model"] = to_hex(init->model().digest());
+    check_ranks_agree(context.comm(), *prepared.identity);
+  }
+
+  NeuralTrainer trainer(context, prepared, options, init ? &init->model().weights() : nullptr);
+  checkpoint.run(trainer, {"Training", trainer.most_steps(), "batches", "what epochs allows"},
+                 fixed_options(options), *prepared.identity);
+
+  ModelInfo info{.learner = std::string(kWideDeepName),
+                 .options = std::make_shared<Json>(options_to_json(options)),
+                 .rows = prepared.rows,
+                 .label = prepared.schema.label};
+  trainer.history().report(context.progress(), "epochs", info.history);
+  return Model(
+      std::make_shared<NeuralModel>(std::move(info), prepared.schema, trainer.take_weights()));
+}
+
+}  // namespace headrace
