@@ -95,7 +95,7 @@ format: $(VENV)/.group-lint ## Format all code
 	$(BIN)/ruff format
 
 bench: configure-tests build $(VENV)/.group-bench ## Measure beside other libraries (BENCH_ARGS)
-	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_table_bench
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_table_bench headrace_product_bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 wheel: $(VENV)/.created ## Build a wheel in dist/

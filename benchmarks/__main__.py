@@ -21,6 +21,7 @@ from benchmarks.suites import (
     embedding,
     loader,
     memory,
+    neural,
     predict,
     spark,
     speed,
@@ -37,10 +38,11 @@ SUITES = {
     "loader": loader.run,
     "workflow": workflow.run,
     "embedding": embedding.run,
+    "neural": neural.run,
     "workers": workers.run,
     "spark": spark.run,
 }
-HEADRACE_ONLY = ("memory", "checkpoint", "loader", "workflow", "embedding", "workers", "spark")
+HEADRACE_ONLY = SUITES.keys() - {"speed", "predict", "accuracy"}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -50,6 +50,34 @@ void add_rows_impl(ValueType type, size_t dim, std::span<const std::byte* const>
   });
 }
 
+// The sums stay in registers. A second vector lies against the end of the row, so that a row of
+// up to two vectors takes one walk.
+template <class D>
+HWY_INLINE void sum_chain_in(D d, size_t dim, const float* rows, const uint32_t* next,
+                             uint32_t first, size_t count, float* sum) {
+  for (size_t start = 0; start < dim; start += 2 * hn::Lanes(d)) {
+    const size_t low = std::min(start, dim - hn::Lanes(d));
+    const size_t high = std::min(start + hn::Lanes(d), dim - hn::Lanes(d));
+    auto lows = hn::Zero(d);
+    auto highs = hn::Zero(d);
+    size_t place = first;
+    for (size_t i = 0; i < count; ++i, place = next[place]) {
+      lows = hn::Add(lows, hn::LoadU(d, rows + place * dim + low));
+      highs = hn::Add(highs, hn::LoadU(d, rows + place * dim + high));
+    }
+    hn::StoreU(lows, d, sum + low);
+    hn::StoreU(highs, d, sum + high);
+  }
+}
+
+void sum_chain_impl(size_t dim, const float* rows, const uint32_t* next, uint32_t first,
+                    size_t count, float* sum) {
+  const hn::ScalableTag<float> full;
+  if (dim >= hn::Lanes(full)) return sum_chain_in(full, dim, rows, next, first, count, sum);
+  if (dim >= 4) return sum_chain_in(hn::CappedTag<float, 4>(), dim, rows, next, first, count, sum);
+  sum_chain_in(hn::CappedTag<float, 1>(), dim, rows, next, first, count, sum);
+}
+
 void store_row_impl(ValueType type, size_t dim, const float* row, const uint32_t* noise,
                     std::byte* record) {
   with_type(type, [=]<class T>(T) HWY_ATTR {
@@ -93,6 +121,7 @@ namespace headrace {
 HWY_EXPORT(read_row_impl);
 HWY_EXPORT(read_rows_impl);
 HWY_EXPORT(add_rows_impl);
+HWY_EXPORT(sum_chain_impl);
 HWY_EXPORT(store_row_impl);
 HWY_EXPORT(store_draws_impl);
 
@@ -107,6 +136,11 @@ void read_rows(ValueType type, size_t dim, std::span<const std::byte* const> rec
 void add_rows(ValueType type, size_t dim, std::span<const std::byte* const> records,
               const float* scales, float* const* sums) {
   HWY_DYNAMIC_DISPATCH(add_rows_impl)(type, dim, records, scales, sums);
+}
+
+void sum_chain(size_t dim, const float* rows, const uint32_t* next, uint32_t first, size_t count,
+               float* sum) {
+  HWY_DYNAMIC_DISPATCH(sum_chain_impl)(dim, rows, next, first, count, sum);
 }
 
 void store_row(ValueType type, size_t dim, const float* row, const uint32_t* noise,

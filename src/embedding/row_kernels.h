@@ -30,6 +30,11 @@ void read_rows(ValueType type, size_t dim, std::span<const std::byte* const> rec
 void add_rows(ValueType type, size_t dim, std::span<const std::byte* const> records,
               const float* scales, float* const* sums);
 
+/// Sets `sum` to that of a chain of float32 `rows`, in order: `first`, `next[first]` and so on,
+/// `count` in all.
+void sum_chain(size_t dim, const float* rows, const uint32_t* next, uint32_t first, size_t count,
+               float* sum);
+
 /// Rounds to the nearest value of `type`, or else by `noise`: up or down with the chances that keep
 /// the mean, so that steps smaller than its precision still add up.
 void store_row(ValueType type, size_t dim, const float* row, const uint32_t* noise,

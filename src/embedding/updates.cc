@@ -117,6 +117,10 @@ class Terms {
   /// The gradient of a group: its terms, added in order. It may be in `spare`.
   const float* sum(const KeyGroups& groups, const Group& group, float* spare) const {
     if (group.count == 1 && factor(group.first) == 1) return row(group.first);
+    if (plain_ != nullptr) {
+      sum_chain(dim_, plain_, groups.next.data(), group.first, group.count, spare);
+      return spare;
+    }
     std::fill_n(spare, dim_, 0.0F);
     constexpr size_t kAtOnce = 64;
     std::array<const std::byte*, kAtOnce> rows;
@@ -229,7 +233,11 @@ void step_rows(Table& table, Call& call, std::span<const LookupGradients> lookup
   const size_t slots = round_up(format.row_bytes, 4);
   edit_groups(
       table, call, groups, Absent::kAdmit,
-      [&](const Group& group) { prefetch(terms.row(group.first), format.dim * sizeof(float)); },
+      [&](const Group& group) {
+        prefetch(terms.row(group.first), format.dim * sizeof(float));
+        prefetch(terms.row(group.last), format.dim * sizeof(float));
+        __builtin_prefetch(&groups.next[group.first]);
+      },
       [&](RowEditor& editor, size_t i, std::byte* record, bool is_new) {
         if (is_new) editor.initialize(groups.codes[i], record);
         step.apply(format.dim, terms.sum(groups, groups.groups[i], editor.spare_row()),

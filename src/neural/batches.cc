@@ -5,7 +5,9 @@
 namespace headrace {
 namespace {
 
-// The rows that are decoded ahead. With 40 columns that is a few GiB of memory or scratch.
+// The rows that are mixed one by one, and those that are decoded to draw them from. With 40 columns
+// the second are a few GiB of memory or scratch.
+constexpr int64_t kShuffleBuffer = int64_t{1} << 16;
 constexpr int64_t kShufflePool = int64_t{1} << 23;
 
 }  // namespace
@@ -30,6 +32,7 @@ EncodedBatches::EncodedBatches(Context& context, const NeuralData& data, Source&
                .shuffle = true,
                .seed = seed,
                .masks = std::vector<std::string>(),
+               .shuffle_buffer = kShuffleBuffer,
                .shuffle_pool = kShufflePool},
       steps_{.rows = source.num_rows(), .batch_size = static_cast<uint64_t>(batch_size)} {
   try {

@@ -23,6 +23,25 @@ void add_scaled_impl(size_t count, float scale, const float* values, float* sums
   });
 }
 
+void signed_log_impl(size_t count, float* values) {
+  for_lanes(count, [=](auto d, size_t i) HWY_ATTR {
+    const Bits<decltype(d)> di;
+    const auto one = hn::Set(d, 1.0F);
+    const auto x = hn::LoadU(d, values + i);
+    // 1 + |x| is 2^power times a number between the roots of 1/2 and of 2.
+    const auto bits = hn::BitCast(di, hn::Add(one, hn::Abs(x)));
+    const auto power = hn::ShiftRight<23>(hn::Sub(bits, hn::Set(di, 0x3F3504F3)));
+    const auto near = hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(power)));
+    const auto ratio = hn::Div(hn::Sub(near, one), hn::Add(near, one));
+    auto series = hn::Set(d, 2.0F / 7);
+    for (const float term : {2.0F / 5, 2.0F / 3, 2.0F})
+      series = hn::Add(hn::Mul(series, hn::Mul(ratio, ratio)), hn::Set(d, term));
+    const auto log =
+        hn::Add(hn::Mul(hn::ConvertTo(d, power), hn::Set(d, 0.69314718F)), hn::Mul(series, ratio));
+    hn::StoreU(hn::IfThenElse(hn::Eq(x, x), hn::CopySign(log, x), x), d, values + i);
+  });
+}
+
 void add_bias_impl(size_t rows, size_t width, const float* bias, bool rectifies, float* values) {
   const Floats d;
   // A comparison keeps NaN, which Max would hide.
@@ -165,6 +184,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace headrace {
 HWY_EXPORT(add_scaled_impl);
+HWY_EXPORT(signed_log_impl);
 HWY_EXPORT(add_bias_impl);
 HWY_EXPORT(sum_gradient_rows_impl);
 HWY_EXPORT(multiply_add_impl);
@@ -177,6 +197,8 @@ HWY_EXPORT(transpose_impl);
 void add_scaled(size_t count, float scale, const float* values, float* sums) {
   HWY_DYNAMIC_DISPATCH(add_scaled_impl)(count, scale, values, sums);
 }
+
+void signed_log(size_t count, float* values) { HWY_DYNAMIC_DISPATCH(signed_log_impl)(count, values); }
 
 void add_bias(size_t rows, size_t width, const float* bias, bool rectifies, float* values) {
   HWY_DYNAMIC_DISPATCH(add_bias_impl)(rows, width, bias, rectifies, values);

@@ -12,6 +12,10 @@ constexpr size_t kWidthStep = 16;
 /// sums += scale * values, for any count.
 void add_scaled(size_t count, float scale, const float* values, float* sums);
 
+/// Replaces any count of values x, of a size up to 1e30, by ln(1 + |x|) with the sign of x. Keeps
+/// NaN. The same bits on every instruction set.
+void signed_log(size_t count, float* values);
+
 /// Adds `bias` to each row, and with `rectifies` makes what is negative 0.
 void add_bias(size_t rows, size_t width, const float* bias, bool rectifies, float* values);
 /// Adds the rows of `gradients` to `bias_gradient`. Given the `outputs` of a rectifier, it first

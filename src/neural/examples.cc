@@ -16,7 +16,7 @@ Key step_of(float scaled) {
 }
 
 // A call of memcpy would cost more than copying a short row does.
-void copy_row(const float* from, size_t count, float* to) {
+[[gnu::always_inline]] inline void copy_row(const float* from, size_t count, float* to) {
   size_t i = 0;
   for (; i + 8 <= count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
   if (i < count) std::memcpy(to + i, from + i, (count - i) * sizeof(float));

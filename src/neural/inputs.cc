@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "core/hash.h"
-#include "core/math.h"
 #include "core/text.h"
+#include "neural/dense_kernels.h"
 
 namespace headrace {
 namespace {
@@ -51,11 +51,9 @@ void NeuralFeature::fit_scale(std::span<const Key> sample, bool is_ever_missing)
 }
 
 void NeuralFeature::scale_numbers(std::span<const double> numbers, float* out) const {
-  for (const double number : numbers) {
-    const double distance = std::min(std::abs(number - center) / scale, kFarthest);
-    *out++ = static_cast<float>(
-        std::isnan(number) ? number : std::copysign(portable_log(1 + distance), number - center));
-  }
+  for (size_t i = 0; i < numbers.size(); ++i)
+    out[i] = static_cast<float>(std::clamp((numbers[i] - center) / scale, -kFarthest, kFarthest));
+  signed_log(numbers.size(), out);
 }
 
 uint64_t NeuralFeature::salt() const { return hash_bytes(name); }

@@ -39,6 +39,11 @@ class KeySet {
   /// Passes over kNoId.
   void erase(std::span<const uint32_t> ids, const Reserve& reserve);
 
+  void prefetch_touch(uint32_t id) const {
+    if (knows_changes_) __builtin_prefetch(flags_.at(id), 1, 2);
+    if (has_usage_) __builtin_prefetch(usage_.at(id), 1, 2);
+    asm volatile("");  // GCC drops the calls of a function that only prefetches.
+  }
   /// Notes a change. Returns the key's usage, or null if that is not tracked.
   Usage* touch(uint32_t id) {
     // Before the first save every key counts as changed, which spares a cache miss here.

@@ -64,6 +64,9 @@ class LocalBackend final : public Backend {
       rows_->insert(call, groups, rows.is_new, rows.ids);
     }
     edit(call, rows, [&](size_t first, auto records, auto is_new) {
+      for (const uint32_t id : std::span(rows.ids).subspan(first, records.size())) {
+        if (id != kNoId) rows_->prefetch_touch(id);
+      }
       editor(first, records, is_new);
       for (size_t i = first; i < first + records.size(); ++i) {
         Usage* usage = rows.ids[i] == kNoId ? nullptr : rows_->touch(rows.ids[i]);

@@ -1,0 +1,91 @@
+"""Wide&Deep beside PyTorch, and the latency of both kinds of model."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks import latencies, networks, tools
+from benchmarks.bench import HEADRACE_COMMAND, Bench
+from benchmarks.report import Section, Target, ratio
+
+# 26 embeddings, 13 numbers and 10 flags for gaps, padded to a multiple of 16.
+INPUTS = 448
+LIGHTGBM = "lightgbm-top254"
+
+
+def run(bench: Bench) -> Iterator[Section]:
+    folder = bench.data / "models" / bench.train_table("clicks").name / "networks"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    yield _training(bench, folder)
+    yield _latency(bench, folder)
+
+
+def _answer(bench: Bench, title: str, command: list[Any]) -> Any:
+    done = bench.run(title, list(map(str, command)))
+    return json.loads(done.stdout.splitlines()[-1]) if done.finished else None
+
+
+def _training(bench: Bench, folder: Path) -> Section:
+    train, test = bench.train_table("clicks"), bench.test_table("clicks")
+    section = Section(
+        f"Wide&Deep: one epoch of {train.title}",
+        {"Tool": "{}", "Rows/s": "{:,.0f}", "Of the products' limit": "{:.0%}", "AUC": "{:.4f}"},
+        note="Headrace is timed from raw Parquet to the model. PyTorch is timed over batches that "
+        "are coded, scaled and in memory. The limit is the rate of LIBXSMM's products alone.",
+    )
+    program = HEADRACE_COMMAND.resolve().with_name("headrace_product_bench")
+    rates, aucs = {}, {}
+    for tool in ("pytorch", "float32", "bfloat16"):
+        precision = "float32" if tool == "pytorch" else tool
+        shape = [tools.THREADS, precision, INPUTS, *networks.HIDDEN_UNITS]
+        limit = _answer(bench, f"products in {precision}", [program, *shape])
+        arguments = [tool, train.warm(), test.warm(), folder / tool]
+        command = [sys.executable, "-m", "benchmarks.networks", *arguments]
+        if limit and (result := _answer(bench, f"Wide&Deep {tool}", command)):
+            rates[tool], aucs[tool] = train.rows / result["seconds"], result["auc"]
+            name = tool if tool == "pytorch" else f"headrace, {tool}"
+            section.rows.append([name, rates[tool], rates[tool] / limit, aucs[tool]])
+    speedup = ratio(rates.get("float32"), rates.get("pytorch"))
+    behind = None if speedup is None else aucs["pytorch"] - aucs["float32"]
+    section.targets += [
+        Target("Rate in float32 over PyTorch's", speedup, "at least", 3),
+        Target("AUC below PyTorch's", behind, "at most", 0.002, "{:.4f}"),
+    ]
+    return section
+
+
+def _latency(bench: Bench, folder: Path) -> Section:
+    section = Section(
+        "Latency of a call from Python, 99th percentile",
+        {"Model": "{}", "Tool": "{}", "Rows": "{}", "Raw, µs": "{:,.0f}", "Ready, µs": "{:,.0f}"},
+        note="Raw requests are dicts of lists, whose text the peers code with dicts. For the last "
+        "column that is done beforehand. The peers get the better of one and two threads.",
+    )
+    table = bench.train_table("clicks")
+    forests = {tools.HEADRACE: bench.train_headrace(table).model}
+    if bench.has("lightgbm"):
+        forests["lightgbm"] = bench.train(tools.TOOLS[LIGHTGBM], table).model
+    models = {
+        "Wide&Deep": {tools.HEADRACE: folder / "float32", "pytorch": folder / "pytorch"},
+        "forest": forests,
+    }
+    for kind, paths in models.items():
+        found = {}
+        for tool, path in paths.items():
+            arguments = [tool, path, bench.test_table("clicks").warm()]
+            command = [sys.executable, "-m", "benchmarks.latencies", *arguments]
+            found[tool] = _answer(bench, f"latency of {tool}, {kind}", command) or {}
+        ours = found.pop(tools.HEADRACE)
+        for rows in map(str, latencies.CALLS):
+            own = ours.get(rows, [None, None])
+            section.rows.append([kind, tools.HEADRACE, rows, *own])
+            for peer, times in found.items():
+                other = times.get(rows, [None, None])
+                section.rows.append([kind, peer, rows, *other])
+                name = f"{kind}, {rows} rows: latency over that of {peer}"
+                section.targets.append(Target(name, ratio(own[0], other[0]), "under", 1))
+    return section
