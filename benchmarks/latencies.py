@@ -40,7 +40,9 @@ def pytorch(path: Path, names: list[str]) -> Server:
     peer = torch.load(path, weights_only=False)
     codes = {
         name: {value: start + i for i, value in enumerate([None, *values.to_pylist()])}
-        for (name, values), start in zip(peer.encoder.vocabularies.items(), peer.starts, strict=True)
+        for (name, values), start in zip(
+            peer.encoder.vocabularies.items(), peer.starts, strict=True
+        )
     }
     network = peer.network.eval()
 

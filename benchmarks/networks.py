@@ -30,6 +30,7 @@ def train_headrace(
         hidden_units=HIDDEN_UNITS,
         batch_size=BATCH_SIZE,
         epochs=1,
+        embedding_dropout=0,
         validation_ratio=0,
         precision="bfloat16" if precision == "bfloat16" else "float32",
     )

@@ -123,7 +123,12 @@ def keyword_types() -> str:
             "What training may use too.",
             own_resources("train_resources"),
         ),
-        typed_dict("ServeResources", "Resources", "What a model's tables may use.", own_resources("serve_resources")),
+        typed_dict(
+            "ServeResources",
+            "Resources",
+            "What a model's tables may use.",
+            own_resources("serve_resources"),
+        ),
         typed_dict("EvaluateKeywords", "Resources", "How to evaluate.", CATALOG["evaluate"]),
         typed_dict("WriteKeywords", "Resources", "How Parquet is written.", writing()),
         typed_dict("ReadOptions", "TypedDict", "How files are read.", CATALOG["read"]),

@@ -28,7 +28,8 @@ std::vector<Product> products_of(std::span<const size_t> widths, bool halves) {
     const size_t out = widths[i];
     products.emplace_back(ProductShape{kRows, in, out, in, false, false, halves});
     products.emplace_back(ProductShape{kRows, out, in, out, false, false, halves});
-    products.emplace_back(ProductShape{in, kRows, out, halves ? kRows : in, !halves, false, halves});
+    products.emplace_back(
+        ProductShape{in, kRows, out, halves ? kRows : in, !halves, false, halves});
   }
   return products;
 }

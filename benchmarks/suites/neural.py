@@ -13,6 +13,7 @@ from benchmarks.report import Section, Target, ratio
 
 # 26 embeddings, 13 numbers and 10 flags for gaps, padded to a multiple of 16.
 INPUTS = 448
+ROUNDS = 3
 LIGHTGBM = "lightgbm-top254"
 
 
@@ -34,21 +35,29 @@ def _training(bench: Bench, folder: Path) -> Section:
     section = Section(
         f"Wide&Deep: one epoch of {train.title}",
         {"Tool": "{}", "Rows/s": "{:,.0f}", "Of the products' limit": "{:.0%}", "AUC": "{:.4f}"},
-        note="Headrace is timed from raw Parquet to the model. PyTorch is timed over batches that "
-        "are coded, scaled and in memory. The limit is the rate of LIBXSMM's products alone.",
+        note=f"Best of {ROUNDS}, in turn. Headrace is timed from raw Parquet to the model, and "
+        "PyTorch over batches that are coded, scaled and in memory. The limit is the rate of "
+        "LIBXSMM's products alone.",
     )
     program = HEADRACE_COMMAND.resolve().with_name("headrace_product_bench")
-    rates, aucs = {}, {}
-    for tool in ("pytorch", "float32", "bfloat16"):
-        precision = "float32" if tool == "pytorch" else tool
-        shape = [tools.THREADS, precision, INPUTS, *networks.HIDDEN_UNITS]
-        limit = _answer(bench, f"products in {precision}", [program, *shape])
+    rates: dict[str, float] = {}
+    limits, aucs = {"float32": 0.0, "bfloat16": 0.0}, {}
+    for tool in ["pytorch", "float32", "bfloat16"] * ROUNDS:
+        if tool in limits:
+            shape = [tools.THREADS, tool, INPUTS, *networks.HIDDEN_UNITS]
+            limit = _answer(bench, f"products in {tool}", [program, *shape])
+            if not limit:
+                continue
+            limits[tool] = max(limits[tool], limit)
         arguments = [tool, train.warm(), test.warm(), folder / tool]
         command = [sys.executable, "-m", "benchmarks.networks", *arguments]
-        if limit and (result := _answer(bench, f"Wide&Deep {tool}", command)):
-            rates[tool], aucs[tool] = train.rows / result["seconds"], result["auc"]
-            name = tool if tool == "pytorch" else f"headrace, {tool}"
-            section.rows.append([name, rates[tool], rates[tool] / limit, aucs[tool]])
+        if result := _answer(bench, f"Wide&Deep {tool}", command):
+            rates[tool] = max(rates.get(tool, 0), train.rows / result["seconds"])
+            aucs[tool] = result["auc"]
+    for tool, rate in rates.items():
+        name = f"headrace, {tool}" if tool in limits else tool
+        share = ratio(rate, limits.get(tool, limits["float32"]) or None)
+        section.rows.append([name, rate, share, aucs[tool]])
     speedup = ratio(rates.get("float32"), rates.get("pytorch"))
     behind = None if speedup is None else aucs["pytorch"] - aucs["float32"]
     section.targets += [

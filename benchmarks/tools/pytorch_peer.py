@@ -1,4 +1,4 @@
-"""Headrace's Wide&Deep model in PyTorch, with its default settings and one fused, sparse table."""
+"""Headrace's Wide&Deep model in PyTorch, without dropout, on one fused and sparse table."""
 
 import itertools
 from collections.abc import Sequence
@@ -36,7 +36,10 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     def forward(self, numbers: Any, ids: Any) -> Any:
         embeddings, weights = self.table(ids).split([self.table.embedding_dim - 1, 1], 2)
         inputs = torch.cat([numbers, embeddings.flatten(1)], 1)
-        return (self.deep(inputs) + self.wide(numbers) + weights.sum(1)).squeeze(1)
+        # The scale of the wide weights applies to their value and not to their gradient.
+        of_ids = weights.sum(1)
+        of_ids = of_ids + of_ids.detach() * (16 / ids.shape[1] - 1)
+        return (self.deep(inputs) + self.wide(numbers) + of_ids).squeeze(1)
 
 
 class Peer:
@@ -95,11 +98,17 @@ class Peer:
         )
         torch.sparse.check_sparse_tensor_invariants.disable()
         loss = torch.nn.BCEWithLogitsLoss(reduction="sum")
-        for numbers, ids, labels in batches:
+        weights = layers.param_groups[0]["params"]
+        average = [each.detach().clone() for each in weights]
+        for step, (numbers, ids, labels) in enumerate(batches):
             network.zero_grad()
             loss(network(numbers, ids), labels).backward()
             rows.step()
             layers.step()
+            for mean, each in zip(average, weights, strict=True):
+                mean.lerp_(each.detach(), 8 / (8 + step))
+        for mean, each in zip(average, weights, strict=True):
+            each.data = mean
 
     def predict(self, data: Path) -> NDArray[Any]:
         numbers, ids = self.tensors(columns.read(data)[0])

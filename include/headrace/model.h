@@ -100,8 +100,9 @@ class Model {
                        const std::vector<std::string>& keep = {},
                        const Resources& resources = {}) const;
 
-  /// `rows`, and `accuracy` and `log_loss` or `rmse` and `mae`. Two classes also get `auc`, `pr_auc`,
-  /// `normalized_entropy` and `calibration`. A metric that the data leaves undefined is NaN.
+  /// `rows`, and `accuracy` and `log_loss` or `rmse` and `mae`. Two classes also get `auc`,
+  /// `pr_auc`, `normalized_entropy` and `calibration`. A metric that the data leaves undefined is
+  /// NaN.
   std::map<std::string, double> evaluate(const Dataset& data, const EvaluateOptions& options = {},
                                          const Resources& resources = {}) const;
 

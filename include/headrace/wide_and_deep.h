@@ -18,8 +18,9 @@ struct WideAndDeepOptions : LearnerOptions {
   std::optional<int> batch_size;
   double learning_rate = 0.001;
   double weight_decay = 0;
-  double embedding_learning_rate = 0.05;
-  double initial_accumulator = 0.1;
+  double embedding_learning_rate = 0.025;
+  double initial_accumulator = 1;
+  double embedding_dropout = 0.2;
   int min_count = 1;
   int early_stopping_rounds = 3;
   std::string precision = "float32";
@@ -55,6 +56,8 @@ struct WideAndDeepOptions : LearnerOptions {
                   "Step size of Adagrad, which trains the rows of ids and crosses."},
             Field{"initial_accumulator", &Self::initial_accumulator, between(0, 1e9),
                   "Where Adagrad's sums start. More keeps rare ids nearer to 0."},
+            Field{"embedding_dropout", &Self::embedding_dropout, from_zero_below(1),
+                  "Share of a row's embeddings that a step of training leaves out."},
             Field{"min_count", &Self::min_count, at_least(1),
                   "An id or a cross gets a row once training has met it this often."},
             Field{"early_stopping_rounds", &Self::early_stopping_rounds, at_least(0),

@@ -63,7 +63,8 @@ nb::tuple predict(const Model& model, const Dataset& data, const nb::dict& keywo
 nb::object predict_plain(const Model& model, const nb::tuple& names, const nb::dict& columns) {
   std::vector<InputValues> values;
   const std::optional<size_t> rows =
-      model.workflow() ? std::nullopt : read_plain_columns(model.predictor().inputs(), names, columns, values);
+      model.workflow() ? std::nullopt
+                       : read_plain_columns(model.predictor().inputs(), names, columns, values);
   if (!rows) return nb::none();
   Predictions made;
   without_gil([&] { made = predict_few(model.predictor(), *rows, values); });

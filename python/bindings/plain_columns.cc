@@ -23,7 +23,8 @@ nb::object as_sequence(PyObject* column, InputKind kind) {
   const nb::handle array(column);
   if (nb::cast<int>(array.attr("ndim")) != 1 || nb::len(array) > kFewRows) return {};
   const char type = nb::str(array.attr("dtype").attr("kind")).c_str()[0];
-  const bool is_plain = std::strchr(kind == InputKind::kNumber ? "biufO" : "biuUO", type) != nullptr;
+  const bool is_plain =
+      std::strchr(kind == InputKind::kNumber ? "biufO" : "biuUO", type) != nullptr;
   return is_plain ? array.attr("tolist")() : nb::object();
 }
 
@@ -96,7 +97,8 @@ std::optional<size_t> read_plain_columns(std::span<const InputColumn> inputs,
   values.resize(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     PyObject* column = PyDict_GetItem(columns.ptr(), names[i].ptr());
-    const nb::object sequence = column != nullptr ? as_sequence(column, inputs[i].kind) : nb::object();
+    const nb::object sequence =
+        column != nullptr ? as_sequence(column, inputs[i].kind) : nb::object();
     if (!sequence.is_valid()) return std::nullopt;
     const std::span items = items_in(sequence.ptr());
     if (items.size() > kFewRows || items.size() != rows.value_or(items.size())) return std::nullopt;

@@ -10,8 +10,9 @@
 
 namespace headrace::python {
 
-/// Reads a few rows from a dict of lists or NumPy arrays, in which `names` are the keys of `inputs`.
-/// Returns their number, or nothing for all that a Dataset might read otherwise or refuse.
+/// Reads a few rows from a dict of lists or NumPy arrays, in which `names` are the keys of
+/// `inputs`. Returns their number, or nothing for all that a Dataset might read otherwise or
+/// refuse.
 std::optional<size_t> read_plain_columns(std::span<const InputColumn> inputs,
                                          const nb::tuple& names, const nb::dict& columns,
                                          std::vector<InputValues>& values);

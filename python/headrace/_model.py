@@ -54,7 +54,9 @@ class Model:
             self._classes = np.array(classes, object)
 
     @classmethod
-    def load(cls, path: Path, functions: Functions | None = None, **resources: Unpack[ServeResources]) -> Model:
+    def load(
+        cls, path: Path, functions: Functions | None = None, **resources: Unpack[ServeResources]
+    ) -> Model:
         """Read a folder that ``save`` or ``headrace train`` wrote.
 
         Args:
@@ -66,7 +68,9 @@ class Model:
         Raises:
             SnapshotError: If the folder holds no intact model.
         """
-        return cls(_native.Model.load(to_path(path), convert(resources, SERVE_RESOURCES)), functions)
+        return cls(
+            _native.Model.load(to_path(path), convert(resources, SERVE_RESOURCES)), functions
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the files of ``save``, so later releases read it too."""

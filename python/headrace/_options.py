@@ -356,9 +356,11 @@ class WideAndDeepOptions(TypedDict, total=False):
         learning_rate: Step size of AdamW, which trains the layers. By default 0.001.
         weight_decay: AdamW's decay. By default 0.
         embedding_learning_rate: Step size of Adagrad, which trains the rows of ids and crosses. By
-            default 0.05.
+            default 0.025.
         initial_accumulator: Where Adagrad's sums start. More keeps rare ids nearer to 0. By default
-            0.1.
+            1.
+        embedding_dropout: Share of a row's embeddings that a step of training leaves out. By
+            default 0.2.
         min_count: An id or a cross gets a row once training has met it this often. By default 1.
         early_stopping_rounds: Stop after this many epochs without a better validation metric, and
             keep the best epoch. 0 keeps the last. By default 3.
@@ -390,6 +392,7 @@ class WideAndDeepOptions(TypedDict, total=False):
     weight_decay: float | None
     embedding_learning_rate: float | None
     initial_accumulator: float | None
+    embedding_dropout: float | None
     min_count: int | None
     early_stopping_rounds: int | None
     precision: Literal["float32", "bfloat16"] | None

@@ -123,7 +123,10 @@ class Bucketize(Operator):
 
     def __init__(
         self,
-        boundaries: Iterable[float] | Callable[[str], Iterable[float]] | Mapping[str, Iterable[float]] | None = None,
+        boundaries: Iterable[float]
+        | Callable[[str], Iterable[float]]
+        | Mapping[str, Iterable[float]]
+        | None = None,
         num_buckets: int | None = None,
         **borrowed: Any,
     ) -> None:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "comm/launch_options.h"
 #include "core/options.h"
@@ -43,13 +44,29 @@ constexpr Entry kLearners[] = {
     {kGbtName, "GradientBoostedTrees", "Gradient boosted trees, for classification and regression.",
      describe_options<GradientBoostedTreesOptions>,
      make<GradientBoostedTrees, GradientBoostedTreesOptions>, Forest::load},
-    {kWideDeepName, "WideAndDeep", "A Wide&Deep network with an embedding for each id, for recommenders and click models.",
-     describe_options<WideAndDeepOptions>, make<WideAndDeep, WideAndDeepOptions>, NeuralModel::load},
+    {kWideDeepName, "WideAndDeep",
+     "A Wide&Deep network with an embedding for each id, for recommenders and click models.",
+     describe_options<WideAndDeepOptions>, make<WideAndDeep, WideAndDeepOptions>,
+     NeuralModel::load},
 };
 
 const Entry* find_learner(std::string_view name) {
   const auto* found = std::ranges::find(kLearners, name, &Entry::name);
   return found == std::end(kLearners) ? nullptr : found;
+}
+
+void refuse_options_of_others(const Entry& chosen, const Json& options) {
+  std::set<std::string> own;
+  for (const Json& field : chosen.describe()) own.insert(field["name"]);
+  for (const Entry& other : kLearners) {
+    for (const Json& field : other.describe()) {
+      const std::string name = field["name"];
+      if (!options.contains(name) || own.contains(name)) continue;
+      fail<OptionError>(
+          "{} is an option of learner {} ({}), and not of {}. Drop it, or choose that.", name,
+          quote(other.name), other.class_name, quote(chosen.name));
+    }
+  }
 }
 
 Model load_model(std::string folder, const RequireMemory& require) {
@@ -123,7 +140,10 @@ Json describe_catalog() {
 }
 
 std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options) {
-  if (const Entry* entry = find_learner(name)) return entry->make(options);
+  if (const Entry* entry = find_learner(name)) {
+    refuse_options_of_others(*entry, options);
+    return entry->make(options);
+  }
   std::vector<std::string> names;
   for (const Entry& entry : kLearners) names.emplace_back(entry.name);
   fail<OptionError>("learner is {}, but must be one of {}.{}", quote(name), quote_list(names),

@@ -77,7 +77,8 @@ std::vector<Flag> declare_flags(const Command& command, CLI::App& app) {
       // Learners share options, and some have a meaning or a default of their own for one.
       if (CLI::Option* shared = app.get_option_no_throw(spelling)) {
         if (shared->get_description() != help)
-          shared->description(fmt::format("{}\n{}:\n{}", shared->get_description(), group.title, help));
+          shared->description(
+              fmt::format("{}\n{}:\n{}", shared->get_description(), group.title, help));
         continue;
       }
       CLI::Option* option = nullptr;

@@ -56,7 +56,8 @@ void for_each_field(Visit visit) {
 }
 
 /// An array of {name, type, default, help}, with `range` (in words) or `choices` where a field has
-/// them. `type` is bool, int, float, str, list[int] or list[str]. A null default is one that depends.
+/// them. `type` is bool, int, float, str, list[int] or list[str]. A null default is one that
+/// depends.
 template <class O>
 Json describe_options() {
   Json described = Json::array();

@@ -40,6 +40,8 @@ class Progress {
   /// Leaves a last line, if the activity lasted long enough to be shown.
   void end();
 
+  class Aside;
+
  private:
   std::string status(bool finished) const;
   void write_line(std::string_view line);
@@ -62,6 +64,24 @@ class Progress {
   std::mutex mutex_;
   Activity activity_;
   bool bar_visible_ = false;
+};
+
+/// Sets the current activity aside for a scope, in which others may begin and end.
+class Progress::Aside {
+ public:
+  explicit Aside(Progress& progress) : progress_(progress) { swap(); }
+  ~Aside() { swap(); }
+  Aside(const Aside&) = delete;
+  Aside& operator=(const Aside&) = delete;
+
+ private:
+  void swap() {
+    const std::scoped_lock lock(progress_.mutex_);
+    std::swap(progress_.activity_, kept_);
+  }
+
+  Progress& progress_;
+  Activity kept_;
 };
 
 }  // namespace headrace

@@ -28,6 +28,7 @@ enum class Purpose : uint8_t {
   kFold = 14,
   kWrittenOrder = 15,
   kInitialWeights = 16,
+  kDropout = 17,
 };
 
 constexpr uint64_t random_key(uint64_t seed, Purpose purpose, uint64_t step = 0) {

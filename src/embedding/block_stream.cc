@@ -31,7 +31,9 @@ void take_with_read_ahead(const std::function<bool(RecordBlock&)>& next,
 }
 
 // What Redis gives at a time has no bound in bytes, and a stored block has.
-void encode_block(const RecordBlock& block, const std::function<void(std::span<const std::byte>)>& write, const std::function<void()>& on_end) {
+void encode_block(const RecordBlock& block,
+                  const std::function<void(std::span<const std::byte>)>& write,
+                  const std::function<void()>& on_end) {
   if (block.keys.size() == 0) return;
   const std::span lengths(block.keys.lengths);
   const size_t record_bytes = block.records.size() / block.keys.size();
@@ -91,9 +93,12 @@ std::vector<StoredPart> BlockWriter::finish() {
 
 BlockReader::BlockReader(FileSystem& files, const std::string& folder, StoredPart part,
                          const RecordFormat& format)
-    : part_(std::move(part)), format_(format), blob_{open_part(files, folder, *part_), 0, part_->size} {}
+    : part_(std::move(part)),
+      format_(format),
+      blob_{open_part(files, folder, *part_), 0, part_->size} {}
 
-BlockReader::BlockReader(Blob blob, const RecordFormat& format) : format_(format), blob_(std::move(blob)) {}
+BlockReader::BlockReader(Blob blob, const RecordFormat& format)
+    : format_(format), blob_(std::move(blob)) {}
 
 void BlockReader::expect(bool condition) const {
   if (condition) return;

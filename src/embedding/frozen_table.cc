@@ -19,7 +19,8 @@ uint64_t digest_of(const RecordBlock& block, size_t record_bytes) {
     const Usage usage = block.usage.empty() ? Usage() : block.usage[i];
     const uint64_t seed = combine(block.keys.numbers[i], uint64_t{usage.count} << 32 | usage.last);
     const auto* record = reinterpret_cast<const char*>(block.records.data());
-    sum += block.records.empty() ? seed : hash_bytes({record + i * record_bytes, record_bytes}, seed);
+    sum +=
+        block.records.empty() ? seed : hash_bytes({record + i * record_bytes, record_bytes}, seed);
   }
   return sum;
 }
@@ -49,7 +50,10 @@ FrozenTable FrozenTable::of(Table& table, uint64_t expired) {
     });
   }
   context.comm().allreduce({reinterpret_cast<int64_t*>(sums.data()), sums.size()}, Reduction::kSum);
-  return {table.format().options, sums[0], sums[1], table.backend().counters(),
+  return {table.format().options,
+          sums[0],
+          sums[1],
+          table.backend().counters(),
           {{file, 0, file->size()}}};
 }
 
@@ -84,7 +88,8 @@ void FrozenTable::for_each_block_as(const RecordFormat& format,
     if (block.kind != Kind::kRows) return;
     const size_t stored_bytes = block.records.size() / rows;
     for (size_t i = 1; i < rows; ++i)
-      std::memmove(&block.records[i * format.bytes], &block.records[i * stored_bytes], format.bytes);
+      std::memmove(&block.records[i * format.bytes], &block.records[i * stored_bytes],
+                   format.bytes);
     block.records.resize(rows * format.bytes);
     block.usage.clear();
     take(block);

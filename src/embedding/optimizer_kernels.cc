@@ -125,7 +125,8 @@ OptimizerStep::OptimizerStep(const Optimizer& optimizer, uint64_t step) {
     set(Kind::kRowwiseAdagrad, own->learning_rate, own->epsilon);
   }
   if (const auto* own = std::get_if<Adam>(&optimizer)) {
-    const double unbias = std::sqrt(1 - portable_power(own->beta2, step)) / (1 - portable_power(own->beta1, step));
+    const double unbias =
+        std::sqrt(1 - portable_power(own->beta2, step)) / (1 - portable_power(own->beta1, step));
     set(Kind::kAdam, own->learning_rate * unbias, own->epsilon);
     first_gain = static_cast<float>(1 - own->beta1);
     second_gain = static_cast<float>(1 - own->beta2);

@@ -49,12 +49,14 @@ Table::Table(const EmbeddingOptions& options, Context& context)
     : Table(options, std::shared_ptr<Context>(std::shared_ptr<void>(), &context)) {
   lent_ = &context.pool();
   if (context.comm().size() == 1) return;
-  shards_ = std::make_unique<Shards>(std::shared_ptr<Communicator>(context_, &context.comm()), *format_);
+  shards_ =
+      std::make_unique<Shards>(std::shared_ptr<Communicator>(context_, &context.comm()), *format_);
 }
 
 void Table::check_writable() const {
   if (is_writable_) return;
-  fail<OptionError>("The table is a model's, so it cannot change. Save it, and load that as a copy.");
+  fail<OptionError>(
+      "The table is a model's, so it cannot change. Save it, and load that as a copy.");
 }
 
 Table::~Table() { pthread_rwlock_destroy(&lock_); }

@@ -111,7 +111,8 @@ class TableCheckpoint::Impl {
       const auto is_its = [&](const Table::Pause& pause) { return &pause.table() == &table; };
       const Table::Pause& pause = *std::ranges::find_if(pauses, is_its);
       if (comm_->rank() == 0 || table.shards() != nullptr) {
-        const StoredShard shard = write_shard(*writer_, *comm_, pause, extendable(table, last.find(name)), now.tables.size());
+        const StoredShard shard = write_shard(
+            *writer_, *comm_, pause, extendable(table, last.find(name)), now.tables.size());
         own_shards[name] = shard.to_json();
         tokens.emplace_back(&pause, shard.token);
       }

@@ -79,7 +79,8 @@ std::vector<StoredPart> StoredTable::parts_for(int shard, int num_shards) const 
 StoredTables::StoredTables(const Json& manifest, uint64_t generation, const std::string& folder)
     : StoredTables(manifest["meta"], parts_of(manifest, generation), generation, folder) {}
 
-StoredTables::StoredTables(const Json& meta, const std::vector<StoredPart>& entries, uint64_t generation, const std::string& folder)
+StoredTables::StoredTables(const Json& meta, const std::vector<StoredPart>& entries,
+                           uint64_t generation, const std::string& folder)
     : generation(generation) {
   std::map<std::string, StoredPart> parts;
   for (const StoredPart& part : entries) parts[part.name] = part;
@@ -205,7 +206,8 @@ StoredShard write_shard(SnapshotWriter& writer, const Communicator& comm, const 
   stored.size = table.backend().size();
 
   Call call = table.begin(kKeysAtOnce);
-  BlockWriter blocks(writer, fmt::format("rows_{}_{}_{}", writer.generation(), index, place_of(table).first));
+  BlockWriter blocks(
+      writer, fmt::format("rows_{}_{}_{}", writer.generation(), index, place_of(table).first));
   for (const Kind kind :
        {Kind::kRemovedRows, Kind::kRemovedCandidates, Kind::kRows, Kind::kCandidates}) {
     if (!extends && kind >= Kind::kRemovedRows) continue;
@@ -225,7 +227,8 @@ StoredShard write_shard(SnapshotWriter& writer, const Communicator& comm, const 
   return stored;
 }
 
-void keep_records(RecordBlock& block, size_t record_bytes, const std::function<bool(size_t)>& keeps) {
+void keep_records(RecordBlock& block, size_t record_bytes,
+                  const std::function<bool(size_t)>& keeps) {
   std::vector<std::string_view> texts;
   const Keys keys = block.keys.view(texts);
   KeyColumn kept;
@@ -253,8 +256,9 @@ void TableFiller::add(RecordBlock& block, bool may_be_foreign) {
   if (table_.shards() != nullptr) table_.shards()->comm().check();
   if (may_be_foreign && place_.second > 1) {
     const Keys keys = block.keys.view(texts_);
-    keep_records(block, table_.format().bytes,
-                 [&](size_t i) { return shard_of(code_of(keys, i), place_.second) == place_.first; });
+    keep_records(block, table_.format().bytes, [&](size_t i) {
+      return shard_of(code_of(keys, i), place_.second) == place_.first;
+    });
   }
   groups_.fill(call_, block.keys.view(texts_));
   table_.backend().restore(call_, groups_, block);

@@ -45,7 +45,8 @@ struct StoredTables {
   StoredTables() = default;
   /// Throws a SnapshotError unless the manifest is one of tables.
   StoredTables(const Json& manifest, uint64_t generation, const std::string& folder);
-  StoredTables(const Json& meta, const std::vector<StoredPart>& entries, uint64_t generation, const std::string& folder);
+  StoredTables(const Json& meta, const std::vector<StoredPart>& entries, uint64_t generation,
+               const std::string& folder);
 
   /// Without the tables' shards.
   Json meta() const;
@@ -78,7 +79,8 @@ StoredShard write_shard(SnapshotWriter& writer, const Communicator& comm, const 
                         const StoredShard* last, size_t index);
 
 /// Drops the keys of `block` for whose place `keeps` is false.
-void keep_records(RecordBlock& block, size_t record_bytes, const std::function<bool(size_t)>& keeps);
+void keep_records(RecordBlock& block, size_t record_bytes,
+                  const std::function<bool(size_t)>& keeps);
 
 /// Puts blocks into a table that the caller has alone, and that is to be that shard of `rows`.
 class TableFiller {

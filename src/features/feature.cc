@@ -92,9 +92,9 @@ Binner::Binner(const Feature& feature) {
 }
 
 inline uint8_t Binner::find(Key key, const Key* slot_keys, const uint8_t* slot_bins) {
-    size_t slot = key % kSlots;
-    // Zero if the slot holds this key or none: one branch that is seldom taken, not two that are.
-    while (std::min(slot_keys[slot] ^ key, slot_keys[slot]) != 0) slot = (slot + 1) % kSlots;
+  size_t slot = key % kSlots;
+  // Zero if the slot holds this key or none: one branch that is seldom taken, not two that are.
+  while (std::min(slot_keys[slot] ^ key, slot_keys[slot]) != 0) slot = (slot + 1) % kSlots;
   return slot_bins[slot];
 }
 

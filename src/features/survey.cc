@@ -98,7 +98,8 @@ class Collector {
 
   ColumnSummary finish() {
     hwy::Sorter()(room_.data(), size_, hwy::SortAscending());
-    ColumnSummary summary{.sample = room_.first(size_), .sampled_rows = sampled_rows_, .largest = largest_};
+    ColumnSummary summary{
+        .sample = room_.first(size_), .sampled_rows = sampled_rows_, .largest = largest_};
     if (!too_many_) summary.distinct = std::move(distinct_);
     return summary;
   }

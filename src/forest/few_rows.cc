@@ -35,7 +35,8 @@ void FewRowsScorer::walk(const uint8_t* bins, float* scores, size_t stride) cons
   for (size_t first = 0, output = 0; first < trees_.size(); first += kTreesAtOnce) {
     const auto some = trees_.subspan(first, std::min(kTreesAtOnce, trees_.size() - first));
     std::array<uint32_t, kTreesAtOnce> at{};
-    for (int level = std::ranges::max_element(some, {}, &Tree::depth)->depth(); level > 0; --level) {
+    for (int level = std::ranges::max_element(some, {}, &Tree::depth)->depth(); level > 0;
+         --level) {
       for (size_t i = 0; i < some.size(); ++i) {
         const Node& node = some[i].nodes()[at[i]];
         at[i] = node.left + node.right.has(bins[node.feature]);
@@ -65,7 +66,8 @@ void FewRowsScorer::add_to(size_t rows, std::span<const InputValues> values, flo
   }
   std::vector<std::byte> room(2 * stride * FlatTrees::kBlockRows);
   for (size_t output = 0; output < outputs_; ++output) {
-    for (const FlatTrees& flat : flat_[output]) flat.add_to(blocks, rows, room, scores + output * rows);
+    for (const FlatTrees& flat : flat_[output])
+      flat.add_to(blocks, rows, room, scores + output * rows);
   }
 }
 

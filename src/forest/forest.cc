@@ -25,7 +25,8 @@ Forest::Forest(ModelInfo info, std::vector<Feature> features, std::vector<float>
       if (is_used[f] != used) continue;
       new_index[f] = static_cast<uint32_t>(features_.size());
       const bool is_number = features[f].role == Role::kNumerical;
-      inputs_.push_back({features[f].name, is_number ? InputKind::kNumber : InputKind::kCategory, used});
+      inputs_.push_back(
+          {features[f].name, is_number ? InputKind::kNumber : InputKind::kCategory, used});
       features_.push_back(std::move(features[f]));
     }
     if (used) used_ = features_.size();

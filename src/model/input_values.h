@@ -1,5 +1,5 @@
-// A model's features in the plain form that every learner starts from. A few rows can be put into it
-// at far less cost than into a Source.
+// A model's features in the plain form that every learner starts from. A few rows can be put into
+// it at far less cost than into a Source.
 #pragma once
 
 #include <cstdint>

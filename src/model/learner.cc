@@ -23,10 +23,13 @@ Model train_in_job(const Learner& learner, const Dataset& data, const Dataset* v
 Model train_with(const Learner& learner, const Workflow* workflow, const Dataset& data,
                  const Dataset* validation_data, const TrainResources& resources) {
   const std::optional<Workflow> inherited = learner.inherited_workflow();
-  const auto fingerprint = [](const Workflow& own) { return Json::parse(own.describe())["fingerprint"]; };
+  const auto fingerprint = [](const Workflow& own) {
+    return Json::parse(own.describe())["fingerprint"];
+  };
   if (inherited && workflow != nullptr && fingerprint(*workflow) != fingerprint(*inherited)) {
     fail<OptionError>(
-        "The workflow is not the one in init_model, so its ids and scales would not fit that model. "
+        "The workflow is not the one in init_model, so its ids and scales would not fit that "
+        "model. "
         "Leave it out, or pass that model's.");
   }
   if (inherited && workflow == nullptr) workflow = &*inherited;

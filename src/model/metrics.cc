@@ -30,7 +30,8 @@ std::vector<std::string> metrics_for(const Label& label) {
 
 std::vector<std::string> reported_metrics(const Label& label) {
   std::vector<std::string> metrics = metrics_for(label);
-  if (label.classes.size() == 2) metrics.insert(metrics.end(), {"normalized_entropy", "calibration"});
+  if (label.classes.size() == 2)
+    metrics.insert(metrics.end(), {"normalized_entropy", "calibration"});
   return metrics;
 }
 

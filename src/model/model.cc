@@ -61,11 +61,13 @@ void Predictor::open_tables(const ServeResources& resources) const {
   if (!resources.tables.empty()) refuse_tables(info_);
 }
 
-std::vector<std::string> Predictor::publish_tables(const std::string& /*uri*/, double /*timeout*/) const {
+std::vector<std::string> Predictor::publish_tables(const std::string& /*uri*/,
+                                                   double /*timeout*/) const {
   refuse_tables(info_);
 }
 
-std::vector<int64_t> Predictor::table_keys(const std::string& /*column*/, std::span<const Key> /*keys*/) const {
+std::vector<int64_t> Predictor::table_keys(const std::string& /*column*/,
+                                           std::span<const Key> /*keys*/) const {
   refuse_tables(info_);
 }
 

@@ -50,7 +50,8 @@ struct Window {
 // Refuses absent columns and too small a budget before any row is read.
 void prepare(Context& context, const Predictor& predictor, Source& source, size_t other_bytes) {
   for (const std::string& name : predictor.feature_names()) source.index_of(name, "feature");
-  other_bytes += predictor.least_memory() + Window::bytes_per_thread(predictor.info().label.outputs());
+  other_bytes +=
+      predictor.least_memory() + Window::bytes_per_thread(predictor.info().label.outputs());
   context.budget().require(source.least_memory() + other_bytes, "predict");
   source.prepare(context);
   source.load(context);
@@ -209,7 +210,8 @@ bool has_few_rows(const Model& model, const Dataset& data, const Resources& reso
          data.source().is_in_memory() && data.source().num_rows() <= kFewRows;
 }
 
-Predictions predict_few(const Predictor& predictor, size_t rows, std::span<const InputValues> values) {
+Predictions predict_few(const Predictor& predictor, size_t rows,
+                        std::span<const InputValues> values) {
   const DefaultFloatMode float_mode;
   cap_simd_from_environment();
   const Label& label = predictor.info().label;

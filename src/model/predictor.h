@@ -74,7 +74,8 @@ class Predictor {
   virtual void open_tables_within(Context& /*context*/, size_t /*spared*/) const {}
   virtual std::map<std::string, EmbeddingTable> tables() const { return {}; }
   virtual std::vector<std::string> publish_tables(const std::string& uri, double timeout) const;
-  virtual std::vector<int64_t> table_keys(const std::string& column, std::span<const Key> keys) const;
+  virtual std::vector<int64_t> table_keys(const std::string& column,
+                                          std::span<const Key> keys) const;
 
  private:
   ModelInfo info_;
@@ -84,7 +85,8 @@ class Predictor {
 constexpr size_t kFewRows = 2048;
 /// Whether `Model::predict` takes that way.
 bool has_few_rows(const Model& model, const Dataset& data, const Resources& resources);
-Predictions predict_few(const Predictor& predictor, size_t rows, std::span<const InputValues> values);
+Predictions predict_few(const Predictor& predictor, size_t rows,
+                        std::span<const InputValues> values);
 
 /// `Model::save`, on any file system.
 void save_model(const Model& model, FileSystem& files, const std::string& folder);

@@ -66,7 +66,8 @@ ColumnRoles assign_roles(Source& source, const LearnerOptions& options) {
 }
 
 std::vector<Feature> name_features(Source& source, const LearnerOptions& options,
-                                   ColumnRoles& roles, std::vector<std::string>& warnings, bool takes_lists) {
+                                   ColumnRoles& roles, std::vector<std::string>& warnings,
+                                   bool takes_lists) {
   const auto& schema = source.schema();
   const auto categorical = pick(source, options.categorical, "categorical");
   const auto is_list_of_ids = [&](size_t i) {
@@ -96,8 +97,8 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
   }
   std::vector<Feature> features;
   for (const size_t i : roles.features) {
-    const bool is_category =
-        categorical[i] || schema[i].type == ColumnType::kText || is_list_of_ids(i) || source.has_tag(i, "categorical");
+    const bool is_category = categorical[i] || schema[i].type == ColumnType::kText ||
+                             is_list_of_ids(i) || source.has_tag(i, "categorical");
     features.push_back({schema[i].name, is_category ? Role::kCategorical : Role::kNumerical});
   }
   return features;

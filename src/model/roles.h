@@ -29,9 +29,11 @@ ColumnRoles assign_roles(Source& source, const LearnerOptions& options);
 
 /// The features' names and roles, given the types of a prepared source. Columns that no learner
 /// can use are dropped from `roles` with a warning, unless `options.features` names them. With
-/// `takes_lists`, lists of text or integers are categories, and so are others that `categorical` names.
+/// `takes_lists`, lists of text or integers are categories, and so are others that `categorical`
+/// names.
 std::vector<Feature> name_features(Source& source, const LearnerOptions& options,
-                                   ColumnRoles& roles, std::vector<std::string>& warnings, bool takes_lists = false);
+                                   ColumnRoles& roles, std::vector<std::string>& warnings,
+                                   bool takes_lists = false);
 
 /// Whether a column's name or values suggest that it identifies things and measures nothing.
 bool looks_like_id(const Column& column, const ColumnSummary& summary);

@@ -32,7 +32,8 @@ double choose_validation_ratio(const LearnerOptions& options, uint64_t rows, boo
                                                                                    : 0);
 }
 
-void resolve_validation(LearnerOptions& options, const Label& label, uint64_t rows, bool has_given_data) {
+void resolve_validation(LearnerOptions& options, const Label& label, uint64_t rows,
+                        bool has_given_data) {
   options.task = label.task();
   options.validation_ratio = choose_validation_ratio(options, rows, has_given_data);
   options.metric = choose_metric(label, options.metric);
@@ -134,7 +135,8 @@ void History::add(double value) {
   if (best) best_steps_ = values_.size();
 }
 
-void History::report(Progress& progress, std::string_view unit, std::map<std::string, std::vector<double>>& by_metric) const {
+void History::report(Progress& progress, std::string_view unit,
+                     std::map<std::string, std::vector<double>>& by_metric) const {
   if (values_.empty()) return;
   by_metric[metric_] = values_;
   progress.info(fmt::format("Best validation {}: {:.5g}, after {} of {} {}.", metric_,

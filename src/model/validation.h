@@ -18,7 +18,8 @@ namespace headrace {
 double choose_validation_ratio(const LearnerOptions& options, uint64_t rows, bool has_given_data);
 
 /// Fills in `task`, `validation_ratio` and `metric`, which stays empty without validation.
-void resolve_validation(LearnerOptions& options, const Label& label, uint64_t rows, bool has_given_data);
+void resolve_validation(LearnerOptions& options, const Label& label, uint64_t rows,
+                        bool has_given_data);
 /// A line for the user, from options that have been through that.
 std::string describe_validation(const LearnerOptions& options);
 
@@ -61,7 +62,8 @@ class History {
 
   void add(double value);
   /// Tells the user of the best value, and enters all in `by_metric`, if there are any.
-  void report(Progress& progress, std::string_view unit, std::map<std::string, std::vector<double>>& by_metric) const;
+  void report(Progress& progress, std::string_view unit,
+              std::map<std::string, std::vector<double>>& by_metric) const;
 
   /// Empty without validation.
   const std::string& metric() const { return metric_; }

@@ -59,6 +59,7 @@ EncodedBatch EncodedBatches::take(uint64_t epoch, uint64_t step) {
     epoch_.emplace(*feed_, context_, epoch);
   }
   if (waiting_.empty()) {
+    const Progress::Aside aside(context_.progress());
     const size_t rank = context_.comm().rank();
     const size_t ranks = context_.comm().size();
     std::vector<Step> steps;

@@ -86,7 +86,7 @@ bool sum_parts_impl(size_t count, size_t parts, size_t stride, const float* valu
     for (size_t part = 1; part < parts; ++part)
       sum = hn::Add(sum, hn::LoadU(d, values + part * stride + i));
     hn::StoreU(sum, d, sums + i);
-    zeros = hn::Add(zeros, hn::Mul(sum, hn::Zero(d)));
+    zeros = hn::Add(zeros, hn::Mul(hn::Mul(sum, sum), hn::Zero(d)));
   }
   return hn::AllTrue(d, hn::Eq(zeros, hn::Zero(d)));
 }
@@ -117,6 +117,11 @@ void adam_impl(const AdamStep& step, size_t count, const float* gradients, float
     const auto decayed = hn::Mul(hn::LoadU(d, weights + i), hn::Set(d, step.kept));
     hn::StoreU(flushed(hn::Sub(decayed, change)), d, weights + i);
   }
+}
+
+void move_toward_impl(size_t count, float share, const float* values, float* means) {
+  for (size_t i = 0; i < count; i += hn::Lanes(Floats()))
+    follow(means + i, hn::LoadU(Floats(), values + i), share);
 }
 
 // In the high half. Ties go away from zero.
@@ -190,6 +195,7 @@ HWY_EXPORT(sum_gradient_rows_impl);
 HWY_EXPORT(multiply_add_impl);
 HWY_EXPORT(sum_parts_impl);
 HWY_EXPORT(adam_impl);
+HWY_EXPORT(move_toward_impl);
 HWY_EXPORT(to_bfloat16_impl);
 HWY_EXPORT(pair_rows_impl);
 HWY_EXPORT(transpose_impl);
@@ -198,7 +204,9 @@ void add_scaled(size_t count, float scale, const float* values, float* sums) {
   HWY_DYNAMIC_DISPATCH(add_scaled_impl)(count, scale, values, sums);
 }
 
-void signed_log(size_t count, float* values) { HWY_DYNAMIC_DISPATCH(signed_log_impl)(count, values); }
+void signed_log(size_t count, float* values) {
+  HWY_DYNAMIC_DISPATCH(signed_log_impl)(count, values);
+}
 
 void add_bias(size_t rows, size_t width, const float* bias, bool rectifies, float* values) {
   HWY_DYNAMIC_DISPATCH(add_bias_impl)(rows, width, bias, rectifies, values);
@@ -226,6 +234,10 @@ AdamStep::AdamStep(double learning_rate, double weight_decay, uint64_t step, dou
 void AdamStep::apply(size_t count, const float* gradients, float* means, float* squares,
                      float* weights) const {
   HWY_DYNAMIC_DISPATCH(adam_impl)(*this, count, gradients, means, squares, weights);
+}
+
+void move_toward(size_t count, float share, const float* values, float* means) {
+  HWY_DYNAMIC_DISPATCH(move_toward_impl)(count, share, values, means);
 }
 
 void to_bfloat16(size_t count, const float* values, uint16_t* out) {

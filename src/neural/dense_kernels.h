@@ -27,7 +27,8 @@ void sum_gradient_rows(size_t rows, size_t width, const float* outputs, float* g
 void multiply_add(size_t count, const float* a, const float* b, const float* c, float* out);
 
 /// Sets `sums` to the sum of `parts` arrays that lie `stride` apart, in order. Returns whether all
-/// sums are finite. `sums` may be the first array.
+/// sums are finite, and their squares too, which the optimizer keeps. `sums` may be the first
+/// array.
 bool sum_parts(size_t count, size_t parts, size_t stride, const float* values, float* sums);
 
 /// One step of AdamW, as PyTorch takes it with its default betas and epsilon.
@@ -44,9 +45,13 @@ struct AdamStep {
   float kept;
 };
 
+/// Moves `means` that share of the way to `values`.
+void move_toward(size_t count, float share, const float* values, float* means);
+
 /// Rounds to the nearest bfloat16.
 void to_bfloat16(size_t count, const float* values, uint16_t* out);
-/// Likewise, and word [i, j] of `out` has rows 2i and 2i + 1 of column j, the first in its low half.
+/// Likewise, and word [i, j] of `out` has rows 2i and 2i + 1 of column j, the first in its low
+/// half.
 void pair_rows(size_t rows, size_t width, const float* values, uint32_t* out);
 
 /// Of values of four bytes, for any number of rows and columns.

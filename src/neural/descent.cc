@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 
+#include "core/random.h"
 #include "neural/dense_kernels.h"
 
 namespace headrace {
@@ -13,6 +14,9 @@ constexpr size_t kMostSlices = 16;
 constexpr size_t kLeastSliceRows = 64;
 constexpr size_t kTileRows = 44 * kRowStep;
 constexpr size_t kSumsAtOnce = 4096;
+// The average is over about the last eighth of the steps. It does what a falling learning rate
+// would, and does not need to know when the run ends.
+constexpr double kAverageParts = 8;
 
 // These follow the gradients, and are summed with them.
 enum Total : uint8_t { kRows, kWeight, kLoss };
@@ -76,17 +80,20 @@ size_t Descent::least_memory(const NeuralInputs& inputs, const NetworkShape& sha
 }
 
 Descent::Descent(Context& context, const NeuralData& data, const WideAndDeepOptions& options,
-                 Network& network, const NeuralTables& tables)
+                 Network& network, Network& average, const NeuralTables& tables)
     : context_(context),
       data_(data),
       options_(options),
       network_(network),
+      average_(average),
       tables_(tables),
       stride_(network.size() + kWidthStep),
-      reservation_(context.budget().reserve(TrainingLayout::memory_bytes(network.shape()), "train")),
-      gradients_(context.budget(),
-                 stride_ * slices_for(divide_up(options.batch_size.value_or(0), context.comm().size())),
-                 "train"),
+      reservation_(
+          context.budget().reserve(TrainingLayout::memory_bytes(network.shape()), "train")),
+      gradients_(
+          context.budget(),
+          stride_ * slices_for(divide_up(options.batch_size.value_or(0), context.comm().size())),
+          "train"),
       layout_(network, options.precision == "bfloat16"),
       examples_(data.schema.inputs, [this](size_t bytes) {
         // The first table is the large one.
@@ -101,7 +108,7 @@ Descent::Descent(Context& context, const NeuralData& data, const WideAndDeepOpti
   reservation_.merge(context.budget().reserve(workers * each, "train"));
   for (size_t i = 0; i < workers; ++i) {
     rooms_.push_back({{network, kTileRows, &layout_},
-                      {network, kTileRows},
+                      {average, kTileRows},
                       std::vector<float>(values_for(network.shape().outputs))});
   }
   for (size_t layer = 0; layer < network.layers().size(); ++layer) {
@@ -123,7 +130,6 @@ void Descent::refresh() {
 // Returns the number of slices.
 size_t Descent::for_tiles(const EncodedBatch& batch, bool held_out,
                           const std::function<void(const Tile&)>& work) {
-  examples_.start(batch.features, batch.rows_where(held_out));
   const size_t rows = examples_.size();
   const bool is_sharded = context_.comm().size() > 1;
   if (is_sharded) examples_.look_up(tables_, 0, rows);
@@ -172,12 +178,17 @@ void Descent::descend(const EncodedBatch& batch, const Tile& tile) {
   totals[kLoss] += static_cast<float>(answers.loss(label));
 }
 
-double Descent::find_gradients(const EncodedBatch& batch) {
+double Descent::find_gradients(const EncodedBatch& batch, uint64_t steps_done) {
+  examples_.start(batch.features, batch.rows_where(false));
+  examples_.drop(
+      options_.embedding_dropout,
+      combine(random_key(options_.seed, Purpose::kDropout, steps_done), context_.comm().rank()));
   const size_t slices = for_tiles(batch, false, [&](const Tile& tile) { descend(batch, tile); });
   std::atomic<bool> is_finite = true;
   context_.parallel_for(divide_up(stride_, kSumsAtOnce), [&](size_t part, int) {
     float* first = &gradients_[part * kSumsAtOnce];
-    if (!sum_parts(std::min(kSumsAtOnce, stride_ - part * kSumsAtOnce), slices, stride_, first, first))
+    if (!sum_parts(std::min(kSumsAtOnce, stride_ - part * kSumsAtOnce), slices, stride_, first,
+                   first))
       is_finite = false;
   });
   if (context_.comm().size() > 1) {
@@ -190,7 +201,9 @@ double Descent::find_gradients(const EncodedBatch& batch) {
   return !is_finite ? NAN : totals[kWeight] > 0 ? totals[kLoss] / totals[kWeight] : 0;
 }
 
-void Descent::apply() {
+void Descent::apply(uint64_t steps_done) {
+  const auto gain =
+      static_cast<float>(kAverageParts / (kAverageParts + static_cast<double>(steps_done)));
   examples_.step(tables_);
   const AdamStep step(options_.learning_rate, options_.weight_decay, network_.count_step(),
                       1 / std::max<double>(gradients_[network_.size() + kRows], 1));
@@ -201,12 +214,14 @@ void Descent::apply() {
         first_row + kWidthStep < layer.height ? start + kWidthStep * layer.width : layer.end();
     step.apply(end - start, &gradients_[start], network_.means() + start,
                network_.squares() + start, network_.weights() + start);
+    move_toward(end - start, gain, network_.weights() + start, average_.weights() + start);
     layout_.refresh(index, first_row);
   });
 }
 
 bool Descent::evaluate(const EncodedBatch& batch, Evaluator& evaluator) {
   std::atomic<bool> is_finite = true;
+  examples_.start(batch.features, batch.rows_where(true));
   for_tiles(batch, true, [&](const Tile& tile) {
     const Answers answers(batch, examples_.rows().subspan(tile.first, tile.count),
                           data_.schema.label.outputs(), tile.room.values.data(), 1, 1);

@@ -16,18 +16,18 @@ namespace headrace {
 class Descent {
  public:
   /// Every option that has a default must be set. The references must outlive it, and `tables`
-  /// may be filled later.
+  /// may be filled later. `average` follows the weights of `network`, and is what is evaluated.
   Descent(Context& context, const NeuralData& data, const WideAndDeepOptions& options,
-          Network& network, const NeuralTables& tables);
+          Network& network, Network& average, const NeuralTables& tables);
   static size_t least_memory(const NeuralInputs& inputs, const NetworkShape& shape, size_t rows);
 
   /// After the network's weights were set from outside.
   void refresh();
   /// Finds the gradients of the rows that are not held out, and changes no weight. Returns their
   /// mean loss, which is NaN if anything was not finite.
-  double find_gradients(const EncodedBatch& batch);
+  double find_gradients(const EncodedBatch& batch, uint64_t steps_done);
   /// Takes the step. If it throws, some weights may have taken it and others not.
-  void apply();
+  void apply(uint64_t steps_done);
   /// Shows `evaluator` the rows that are held out. Returns whether their scores were finite.
   bool evaluate(const EncodedBatch& batch, Evaluator& evaluator);
 
@@ -54,6 +54,7 @@ class Descent {
   const NeuralData& data_;
   const WideAndDeepOptions& options_;
   Network& network_;
+  Network& average_;
   const NeuralTables& tables_;
   size_t stride_;  // From one slice's gradients to the next's.
   Reservation reservation_;

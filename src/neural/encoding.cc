@@ -71,7 +71,8 @@ std::shared_ptr<Source> encode_source(const std::shared_ptr<Source>& source,
   const auto take = [&](ColumnRequest request) {
     const NewColumn column{fmt::format("in {}", frame->schema().size()),
                            source->native_type(request.index)};
-    request.index = frame->add_base(request.index, column, source->schema()[request.index].type, {});
+    request.index =
+        frame->add_base(request.index, column, source->schema()[request.index].type, {});
     return request;
   };
   const auto& features = schema.inputs.features;
@@ -81,7 +82,8 @@ std::shared_ptr<Source> encode_source(const std::shared_ptr<Source>& source,
     request.may_be_coded = feature.kind == InputKind::kCategory;
     inputs.push_back(take(request));
   }
-  std::vector answers = {take({source->index_of(schema.label.name, "label"), schema.label.reading()})};
+  std::vector answers = {
+      take({source->index_of(schema.label.name, "label"), schema.label.reading()})};
   if (roles.weights)
     answers.push_back(take({source->index_of(roles.weights->name, "weights"), Reading::kNumber}));
   if (roles.split) answers.push_back(take(roles.split->request().column));

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
+#include "core/random.h"
 #include "embedding/lookups.h"
 #include "neural/dense_kernels.h"
 
@@ -15,15 +15,21 @@ Key step_of(float scaled) {
   return std::isnan(scaled) ? kMissingKey : key_of(std::floor(4 * double{scaled}));
 }
 
-// A call of memcpy would cost more than copying a short row does.
-[[gnu::always_inline]] inline void copy_row(const float* from, size_t count, float* to) {
+// A call would cost more than a short row does. Runs of a fixed length are what the compiler
+// vectorizes.
+[[gnu::always_inline]] inline void scale_row(const float* __restrict from, size_t count,
+                                             float factor, float* __restrict to) {
+  constexpr size_t kRun = 4;
   size_t i = 0;
-  for (; i + 8 <= count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
-  if (i < count) std::memcpy(to + i, from + i, (count - i) * sizeof(float));
+#pragma GCC unroll 4
+  for (; i + kRun <= count; i += kRun) {
+    for (size_t j = 0; j < kRun; ++j) to[i + j] = factor * from[i + j];
+  }
+  for (; i < count; ++i) to[i] = factor * from[i];
 }
 
 size_t bytes_for(const NeuralInputs& inputs, size_t rows, size_t ids) {
-  return ids * (sizeof(int64_t) + inputs.row_width() * sizeof(float)) +
+  return ids * (sizeof(int64_t) + sizeof(uint32_t) + inputs.row_width() * sizeof(float)) +
          rows * (16 + inputs.crosses.size() * (sizeof(int64_t) + inputs.outputs * sizeof(float)));
 }
 
@@ -33,6 +39,7 @@ Examples::Examples(const NeuralInputs& inputs, Reserve reserve)
     : inputs_(inputs),
       reserve_(std::move(reserve)),
       number_inputs_(inputs.numbers()),
+      wide_scale_(inputs.wide_scale()),
       lookups_{{{inputs.row_width()}, {inputs.outputs}}} {
   for (uint32_t f = 0; f < inputs.features.size(); ++f) {
     (inputs.features[f].kind == InputKind::kNumber ? numbers_ : embedded_).push_back(f);
@@ -47,6 +54,7 @@ size_t Examples::memory_bytes(const NeuralInputs& inputs, size_t rows) {
 void Examples::start(std::vector<FeatureValues> values, std::vector<uint32_t> rows) {
   values_ = std::move(values);
   rows_ = std::move(rows);
+  draws_.clear();
   starts_.assign(size() + 1, 0);
   size_t singles = 0;
   for (const uint32_t f : embedded_) {
@@ -66,6 +74,14 @@ void Examples::start(std::vector<FeatureValues> values, std::vector<uint32_t> ro
       reservation_.merge(reserve_(held - reservation_.bytes()));
     own = {own.width, std::vector<int64_t>(count), std::vector<float>(count * own.width)};
   }
+}
+
+void Examples::drop(double share, uint64_t key) {
+  if (share == 0) return;
+  draws_.resize(size() * embedded_.size());
+  random_bits(key, 0, draws_);
+  drop_limit_ = random_limit(share);
+  kept_factor_ = static_cast<float>(1 / (1 - share));
 }
 
 void Examples::find_keys(size_t example) {
@@ -97,10 +113,12 @@ void Examples::look_up(const NeuralTables& tables, size_t first, size_t count) {
     const size_t begin = start_of(i, first);
     const size_t keys = start_of(i, first + count) - begin;
     // Unless it is sharded, the caller is one of several threads.
-    tables[i]->read_together("a lookup", tables[i]->shards() != nullptr ? keys : 0, [&](Call& call) {
-      headrace::look_up(*tables[i], call, std::span<const int64_t>(own.keys).subspan(begin, keys),
-                        std::span(own.rows).subspan(begin * own.width, keys * own.width));
-    });
+    tables[i]->read_together(
+        "a lookup", tables[i]->shards() != nullptr ? keys : 0, [&](Call& call) {
+          headrace::look_up(*tables[i], call,
+                            std::span<const int64_t>(own.keys).subspan(begin, keys),
+                            std::span(own.rows).subspan(begin * own.width, keys * own.width));
+        });
   }
 }
 
@@ -116,12 +134,13 @@ void Examples::fill_inputs(size_t example, float* inputs, float* wide) const {
     if (inputs_.features[f].has_flag) *inputs++ = static_cast<float>(std::isnan(number));
   }
   const float* found = lookups_[0].rows.data() + starts_[example] * (dim + outputs);
-  for (const uint32_t f : embedded_) {
-    const size_t count = items(values_[f], row);
+  for (size_t e = 0; e < embedded_.size(); ++e) {
+    const size_t count = items(values_[embedded_[e]], row);
     const float share = count > 1 ? 1 / static_cast<float>(count) : 1;
     if (count != 1) std::fill_n(inputs, dim, 0.0F);
     for (size_t item = 0; item < count; ++item, found += dim + outputs) {
-      count == 1 ? copy_row(found, dim, inputs) : add_scaled(dim, share, found, inputs);
+      count == 1 ? scale_row(found, dim, factor(example, e), inputs)
+                 : add_scaled(dim, share * factor(example, e), found, inputs);
       for (size_t k = 0; k < outputs; ++k) wide[k] += share * found[dim + k];
     }
     inputs += dim;
@@ -147,7 +166,8 @@ float* Examples::forward(NetworkPass& pass, size_t first, size_t count, float* s
   float* deep = pass.forward(rows);
   for (size_t i = 0; i < count; ++i) {
     for (size_t k = 0; k < outputs; ++k)
-      scores[k * stride + i] = deep[i * pass.output_width() + k] + wide[i * outputs + k];
+      scores[k * stride + i] =
+          deep[i * pass.output_width() + k] + wide_scale_ * wide[i * outputs + k];
   }
   return deep;
 }
@@ -160,13 +180,12 @@ void Examples::backward(size_t first, size_t count, const float* input_gradients
   float* crosses = lookups_[1].rows.data() + start_of(1, first) * outputs;
   for (size_t i = 0; i < count; ++i) {
     const float* from = input_gradients + i * input_width + number_inputs_;
-    for (const uint32_t f : embedded_) {
-      const size_t length = items(values_[f], rows_[first + i]);
+    for (size_t e = 0; e < embedded_.size(); ++e) {
+      const size_t length = items(values_[embedded_[e]], rows_[first + i]);
+      const float share = length > 1 ? 1 / static_cast<float>(length) : 1;
       for (size_t item = 0; item < length; ++item, ids += dim + outputs) {
-        copy_row(from, dim, ids);
-        for (size_t k = 0; k < outputs; ++k) ids[dim + k] = score_gradients[k * stride + i];
-        for (size_t j = 0; length > 1 && j < dim + outputs; ++j)
-          ids[j] /= static_cast<float>(length);
+        scale_row(from, dim, share * factor(first + i, e), ids);
+        for (size_t k = 0; k < outputs; ++k) ids[dim + k] = share * score_gradients[k * stride + i];
       }
       from += dim;
     }

@@ -40,12 +40,17 @@ class Examples {
   size_t size() const { return rows_.size(); }
   std::span<const uint32_t> rows() const { return rows_; }
 
+  /// For training: until the next `start`, leaves out that share of the embeddings by the draws of
+  /// `key`, and enlarges the others to make up for it.
+  void drop(double share, uint64_t key);
+
   /// Must precede the other calls on a range. For sharded tables, every rank makes this call.
   void look_up(const NeuralTables& tables, size_t first, size_t count);
 
   /// Runs `pass`, and fills `scores[k * stride + i]` for example `first + i`. Returns the pass's.
   float* forward(NetworkPass& pass, size_t first, size_t count, float* scores, size_t stride) const;
-  /// Replaces the rows that were looked up by their gradients.
+  /// Replaces the rows that were looked up by their gradients. That of a wide weight is by what it
+  /// adds to the score, so the wide scale changes only the length of its steps.
   void backward(size_t first, size_t count, const float* input_gradients, size_t input_width,
                 const float* score_gradients, size_t stride);
   /// Once all examples have been through `backward`.
@@ -64,6 +69,11 @@ class Examples {
   size_t items(const FeatureValues& values, size_t row) const {
     return values.offsets == nullptr ? 1 : values.offsets[row + 1] - values.offsets[row];
   }
+  float factor(size_t example, size_t embedding) const {
+    if (draws_.empty()) return 1;
+    return kept_factor_ *
+           static_cast<float>(draws_[example * embedded_.size() + embedding] > drop_limit_);
+  }
   void find_keys(size_t example);
   void fill_inputs(size_t example, float* inputs, float* wide) const;
 
@@ -73,11 +83,15 @@ class Examples {
   std::vector<uint32_t> embedded_;
   std::vector<uint64_t> salts_;
   size_t number_inputs_;
+  float wide_scale_;
   Reservation reservation_;
   std::vector<FeatureValues> values_;
   std::vector<uint32_t> rows_;
   std::vector<size_t> starts_;  // Of each example's ids.
   std::array<Lookups, kNeuralTables> lookups_;
+  std::vector<uint32_t> draws_;
+  uint32_t drop_limit_ = 0;
+  float kept_factor_ = 1;
 };
 
 }  // namespace headrace

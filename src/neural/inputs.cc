@@ -59,12 +59,15 @@ void NeuralFeature::scale_numbers(std::span<const double> numbers, float* out) c
 uint64_t NeuralFeature::salt() const { return hash_bytes(name); }
 
 size_t NeuralInputs::numbers() const {
-  return features.size() - embeddings() +
-         std::ranges::count_if(features, &NeuralFeature::has_flag);
+  return features.size() - embeddings() + std::ranges::count_if(features, &NeuralFeature::has_flag);
 }
 
 size_t NeuralInputs::embeddings() const {
   return features.size() - std::ranges::count(features, InputKind::kNumber, &NeuralFeature::kind);
+}
+
+float NeuralInputs::wide_scale() const {
+  return 16 / static_cast<float>(std::clamp<size_t>(embeddings() + crosses.size(), 2, 32));
 }
 
 void NeuralInputs::find_crosses(const std::vector<std::string>& entries) {

@@ -40,6 +40,9 @@ struct NeuralInputs {
   size_t width() const { return numbers() + embeddings() * embedding_dim; }
   /// A row of the table of ids holds an embedding, and then the wide part's weights.
   size_t row_width() const { return embedding_dim + outputs; }
+  /// What a stored weight of an id or a cross adds to a score. It makes their steps long where
+  /// they are few, and each has much to explain.
+  float wide_scale() const;
 
   /// Sets `crosses` from entries such as "user:item". Throws an OptionError.
   void find_crosses(const std::vector<std::string>& entries);

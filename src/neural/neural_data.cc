@@ -117,14 +117,15 @@ class Preparer {
       const ColumnType type = source_.schema()[column].type;
       const bool is_number = std::ranges::count(numerical, column) > 0;
       if (is_number && named.role == Role::kCategorical) {
-        fail<OptionError>("numerical names {}, which holds categories. Take it out of one or the other.",
-                          quote(named.name));
+        fail<OptionError>(
+            "numerical names {}, which holds categories. Take it out of one or the other.",
+            quote(named.name));
       }
       may_be_ids_.push_back(type == ColumnType::kInteger && !is_number);
-      inputs.features.push_back({{named.name, type == ColumnType::kList ? InputKind::kList
-                                              : named.role == Role::kCategorical
-                                                  ? InputKind::kCategory
-                                                  : InputKind::kNumber}});
+      inputs.features.push_back(
+          {{named.name, type == ColumnType::kList          ? InputKind::kList
+                        : named.role == Role::kCategorical ? InputKind::kCategory
+                                                           : InputKind::kNumber}});
     }
     inputs.embedding_dim = options_.embedding_dim.value_or(0);
     inputs.find_crosses(options_.crosses.value_or(std::vector<std::string>()));
@@ -148,7 +149,8 @@ class Preparer {
     }
     if (roles_.weights) {
       requests.push_back({.column = {*roles_.weights, Reading::kNumber}, .finds_largest = true});
-      uses.emplace_back([&](auto& summary) { roles.weights = Weights::from(options_.weights, summary); });
+      uses.emplace_back(
+          [&](auto& summary) { roles.weights = Weights::from(options_.weights, summary); });
     }
     if (roles_.split) {
       requests.push_back(roles.split.emplace(options_, *roles_.split).request());
@@ -159,7 +161,8 @@ class Preparer {
     }
     for (size_t f = 0; inherited_ == nullptr && f < roles_.features.size(); ++f) {
       if (data_.schema.inputs.features[f].kind != InputKind::kNumber) continue;
-      requests.push_back({{roles_.features[f], Reading::kNumber}, may_be_ids_[f] ? kFewIntegers : 0});
+      requests.push_back(
+          {{roles_.features[f], Reading::kNumber}, may_be_ids_[f] ? kFewIntegers : 0});
       uses.emplace_back([this, f](const ColumnSummary& summary) { see_numbers(f, summary); });
     }
     if (requests.empty()) return roles;

@@ -32,8 +32,11 @@ size_t thread_bytes(const NeuralInputs& inputs, const NetworkShape& shape) {
 
 NetworkShape shape_of(const NeuralInputs& inputs, const WideAndDeepOptions& options) {
   const std::vector<int> units = options.hidden_units.value_or(std::vector<int>());
-  return {inputs.numbers(), inputs.width(), static_cast<size_t>(options.cross_layers.value_or(0)),
-          {units.begin(), units.end()}, inputs.outputs};
+  return {inputs.numbers(),
+          inputs.width(),
+          static_cast<size_t>(options.cross_layers.value_or(0)),
+          {units.begin(), units.end()},
+          inputs.outputs};
 }
 
 std::optional<EmbeddingOptions> training_table_options(const NeuralInputs& inputs, size_t table) {
@@ -50,7 +53,8 @@ void NeuralWeights::write(const AppendToPart& append) const {
   ByteWriter out;
   out.put(run_ends);
   for (const FrozenTable& table : tables) {
-    for (const uint64_t fact : {table.size, table.digest, table.counters.step, table.counters.clock})
+    for (const uint64_t fact :
+         {table.size, table.digest, table.counters.step, table.counters.clock})
       out.put(fact);
   }
   append("table_facts", out.bytes());

@@ -55,7 +55,8 @@ class NeuralModel final : public Predictor {
   void open_tables_within(Context& context, size_t spared) const override;
   std::map<std::string, EmbeddingTable> tables() const override;
   std::vector<std::string> publish_tables(const std::string& uri, double timeout) const override;
-  std::vector<int64_t> table_keys(const std::string& column, std::span<const Key> keys) const override;
+  std::vector<int64_t> table_keys(const std::string& column,
+                                  std::span<const Key> keys) const override;
 
  private:
   std::vector<ColumnRequest> requests(Source& source) const;

@@ -32,7 +32,8 @@ TrainingLayout::TrainingLayout(const Network& network, bool uses_bfloat16)
     const bool halves = uses_bfloat16 && layer.kind <= Kind::kHidden;
     Products& own = products_.emplace_back(halves, layer.forward);
     if (halves)
-      own.forward = Product({kRowStep, layer.height, layer.width, layer.height, false, false, true});
+      own.forward =
+          Product({kRowStep, layer.height, layer.width, layer.height, false, false, true});
     if (layer.kind == Kind::kWide) continue;
     own.backward = Product({kRowStep, layer.width, layer.height, layer.width, false,
                             layer.kind == Kind::kCross, halves});

@@ -34,8 +34,8 @@ void TableSaves::save(SnapshotWriter& writer, const NeuralTables& tables) {
 }
 
 void TableSaves::restore(const Snapshot& snapshot, const NeuralTables& tables) {
-  const StoredTables stored(Json::parse(snapshot.read("tables"), nullptr, false), snapshot.entries(),
-                            snapshot.generation(), snapshot.folder());
+  const StoredTables stored(Json::parse(snapshot.read("tables"), nullptr, false),
+                            snapshot.entries(), snapshot.generation(), snapshot.folder());
   for (size_t i = 0; i < kNeuralTables; ++i) {
     if (!tables[i]) continue;
     const StoredTable* found = stored.find(std::string(kNeuralTableNames[i]));

@@ -1,5 +1,5 @@
-// The tables of a run in its checkpoints. Each save writes what has changed since the last, and each
-// rank its own shard.
+// The tables of a run in its checkpoints. Each save writes what has changed since the last, and
+// each rank its own shard.
 #pragma once
 
 #include <array>

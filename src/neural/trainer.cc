@@ -14,12 +14,12 @@ constexpr int kScoreBits = 16;
 constexpr size_t kLeastTableBytes = 16 * kMiB;
 constexpr size_t kLeastFeedBytes = 8 * kMiB;
 
-// With room for the best weights, and for reading them back.
+// With room for the average and for the best weights.
 Reservation reserve_network(Context& context, const NeuralData& data,
                             const WideAndDeepOptions& options) {
   const NetworkShape shape = shape_of(data.schema.inputs, options);
   const size_t rows = divide_up(options.batch_size.value_or(0), context.comm().size());
-  const size_t bytes = 2 * Network::memory_bytes(shape);
+  const size_t bytes = 3 * Network::memory_bytes(shape);
   context.budget().require(bytes + Descent::least_memory(data.schema.inputs, shape, rows) +
                                Evaluator::memory_bytes(kScoreBits) + kLeastTableBytes +
                                kLeastFeedBytes,
@@ -38,19 +38,20 @@ NeuralTrainer::NeuralTrainer(Context& context, const NeuralData& data,
       epochs_(options.epochs.value_or(0)),
       reservation_(reserve_network(context, data, options)),
       network_(shape_of(data.schema.inputs, options)),
+      average_(network_.shape()),
       history_(options.metric),
       saves_(context) {
   trim_heap();
   init != nullptr ? network_.assign(init->network)
                   : network_.initialize(options.seed, data.initial_scores);
-  descent_.emplace(context, data, options, network_, tables_);
+  descent_.emplace(context, data, options, network_, average_, tables_);
   if (!options.metric.empty())
     evaluator_.emplace(context, data.schema.label, std::vector{options.metric}, kScoreBits);
   plan_memory();
   for (size_t i = 0; i < kNeuralTables; ++i) {
     if (auto table = training_table_options(data.schema.inputs, i)) {
-      table->optimizer = optimizers::Adagrad{options.embedding_learning_rate,
-                                             options.initial_accumulator, 1e-10};
+      table->optimizer =
+          optimizers::Adagrad{options.embedding_learning_rate, options.initial_accumulator, 1e-10};
       table->min_count = options.min_count;
       tables_[i] = std::make_shared<Table>(*table, context);
     }
@@ -63,8 +64,8 @@ void NeuralTrainer::plan_memory() {
   const int64_t batch_size = options_.batch_size.value_or(0);
   const size_t rows = divide_up(batch_size, context_.comm().size());
   // A step of a table takes about as much again as its lookup.
-  const size_t spared =
-      kLeastTableBytes + (context_.comm().size() > 1 ? 4 : 2) * Examples::memory_bytes(inputs, rows);
+  const size_t spared = kLeastTableBytes +
+                        (context_.comm().size() > 1 ? 4 : 2) * Examples::memory_bytes(inputs, rows);
   const size_t available = context_.budget().available();
   const size_t share = (available - std::min(available, spared)) / 3;
   if (data_.sources.size() > 1) {
@@ -94,7 +95,8 @@ bool NeuralTrainer::finished() const {
 
 void NeuralTrainer::refuse_divergence() const {
   fail<DataError>(
-      "The loss is no longer finite after {} batches, in epoch {}. Lower learning_rate (now {}) and "
+      "The loss is no longer finite after {} batches, in epoch {}. Lower learning_rate (now {}) "
+      "and "
       "embedding_learning_rate (now {}), or use fewer cross_layers. Any checkpoint is from before "
       "this, and other options need discard_checkpoint or another folder.",
       format_count(steps_done()), epoch_ + 1, options_.learning_rate,
@@ -102,7 +104,7 @@ void NeuralTrainer::refuse_divergence() const {
 }
 
 void NeuralTrainer::find_gradients(uint64_t epoch, uint64_t step) {
-  const double loss = descent_->find_gradients(batches_->take(epoch, step));
+  const double loss = descent_->find_gradients(batches_->take(epoch, step), steps_done());
   if (!std::isfinite(loss)) refuse_divergence();
   has_gradients_ = true;
   recent_loss_ = recent_loss_ == 0 ? loss : 0.98 * recent_loss_ + 0.02 * loss;
@@ -121,7 +123,7 @@ void NeuralTrainer::step() {
     if (is_at_best_) keep_best();
     is_torn_ = true;
     has_gradients_ = false;
-    descent_->apply();
+    descent_->apply(steps_done());
     ++step_;
     is_torn_ = false;
   }
@@ -163,8 +165,9 @@ void NeuralTrainer::keep_best() {
         FrozenTable::of(*tables_[i], runs > age ? weights.run_ends[runs - 1 - age] : 0);
     weights.run_ends.back() = weights.tables[i].counters.clock;
   }
-  best_.reset();
+  best_.reset();  // Before the new weights take up memory.
   weights.network.assign(network_);
+  std::copy_n(average_.weights(), average_.size(), weights.network.weights());
   best_ = std::move(weights);
   saves_.forget_frozen();
   is_at_best_ = false;
@@ -182,6 +185,7 @@ void NeuralTrainer::save(SnapshotWriter& writer) const {
   out.put<uint8_t>(is_at_best_ ? 1 : 0);
   append("progress", out.bytes());
   network_.write([&](std::string_view bytes) { append("network", bytes); });
+  average_.write([&](std::string_view bytes) { append("average", bytes); });
   saves_.save(writer, tables_);
   if (!keeps_best) return;
   best_->write([&](const auto& part, std::string_view bytes) { append("best_" + part, bytes); });
@@ -196,11 +200,11 @@ void NeuralTrainer::restore(const Snapshot& snapshot) {
   is_at_best_ = in.get<uint8_t>() != 0;
   in.expect(step_ <= batches_->size() && history_.values().size() == (evaluator_ ? epoch_ : 0),
             "its position is not one of this run");
-  {
-    ByteReader weights = snapshot.reader("network");
+  for (const auto& [part, network] : {std::pair{"network", &network_}, {"average", &average_}}) {
+    ByteReader weights = snapshot.reader(part);
     const Network stored = Network::read(weights, [](size_t) {});
     in.expect(stored.shape() == network_.shape(), "its network has another shape");
-    network_.assign(stored);
+    network->assign(stored);
   }
   start_tables();
   saves_.restore(snapshot, tables_);

@@ -49,6 +49,7 @@ class NeuralTrainer final : public Resumable {
   uint64_t epochs_;
   Reservation reservation_;
   Network network_;
+  Network average_;
   NeuralTables tables_;
   std::optional<Descent> descent_;
   std::optional<Evaluator> evaluator_;

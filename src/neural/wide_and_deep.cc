@@ -39,8 +39,9 @@ struct InitModel {
 template <class T>
 void inherit(std::string_view name, std::optional<T>& option, const T& value) {
   if (option && *option != value) {
-    fail<OptionError>("{} is {}, but init_model has {}. Leave it unset, or start without init_model.",
-                      name, printable(to_text(*option)), printable(to_text(value)));
+    fail<OptionError>(
+        "{} is {}, but init_model has {}. Leave it unset, or start without init_model.", name,
+        printable(to_text(*option)), printable(to_text(value)));
   }
   option = value;
 }
@@ -71,11 +72,12 @@ void resolve(WideAndDeepOptions& options, const NeuralData& data) {
   options.hidden_units = options.hidden_units.value_or(std::vector{256, 128, 64});
   const auto batch_size = std::clamp<uint64_t>(std::bit_floor(data.rows / 128), 32, 4096);
   options.batch_size = options.batch_size.value_or(batch_size);
-  // Without validation nothing shows when ids are being learned by heart, so it takes few steps.
   const bool stops_early = !options.metric.empty() && options.early_stopping_rounds > 0;
   const uint64_t steps = divide_up(data.rows, *options.batch_size);
+  // Without validation nothing shows when ids are being learned by heart, so those get few steps.
+  const uint64_t wanted = data.schema.inputs.embeddings() > 0 ? 400 : 2000;
   options.epochs = options.epochs.value_or(
-      stops_early ? kEpochsWithEarlyStopping : std::clamp<uint64_t>(256 / steps, 1, 40));
+      stops_early ? kEpochsWithEarlyStopping : std::clamp<uint64_t>(wanted / steps, 1, 100));
 }
 
 // What may not change when a run is resumed. `init_model` may move, and its contents are checked.

@@ -68,7 +68,8 @@ class Checkpoint {
 
   /// Restores `job`, and steps it to its end. `data` maps descriptions such as "column 'age'" to
   /// digests. It and `options` must equal those of the earlier run. A stop, a worker's failure,
-  /// or a step that runs out of memory or scratch, saves before it throws, if that needs no other rank.
+  /// or a step that runs out of memory or scratch, saves before it throws, if that needs no other
+  /// rank.
   void run(Resumable& job, const StepNames& names, const Json& options, const Json& data);
 
   /// {learner, release, step, finished, options}

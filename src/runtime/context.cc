@@ -66,7 +66,8 @@ std::unique_ptr<Context> Context::lasting(const Resources& resources, size_t loc
 }
 
 std::unique_ptr<Context> Context::lasting_part(std::optional<size_t> bytes) const {
-  auto part = lasting({.threads = threads(), .scratch = scratch_}, comm_->topology().local_size, files_);
+  auto part =
+      lasting({.threads = threads(), .scratch = scratch_}, comm_->topology().local_size, files_);
   part->shares_budget_ = !bytes;
   if (bytes) part->budget_ = std::make_shared<Budget>(*bytes, 0);
   return part;

@@ -65,7 +65,8 @@ void check_ranks_agree(Communicator& comm, const Json& facts) {
   }
 }
 
-Blob broadcast_blob(Communicator& comm, const Blob& blob, const std::shared_ptr<File>& file, int root) {
+Blob broadcast_blob(Communicator& comm, const Blob& blob, const std::shared_ptr<File>& file,
+                    int root) {
   if (comm.size() == 1) return blob;
   const bool sends = comm.rank() == root;
   Blob copy{file, file->size()};

@@ -25,7 +25,8 @@ void run_in_job(const Resources& resources, std::optional<int> workers, const st
 void check_ranks_agree(Communicator& comm, const Json& facts);
 
 /// Gives every rank the bytes that `root` has, at the end of `file`.
-Blob broadcast_blob(Communicator& comm, const Blob& blob, const std::shared_ptr<File>& file, int root = 0);
+Blob broadcast_blob(Communicator& comm, const Blob& blob, const std::shared_ptr<File>& file,
+                    int root = 0);
 /// Gives rank 0 the bytes of each rank, and the others nothing.
 std::vector<Blob> gather_blobs(Communicator& comm, const Blob& blob, const OpenScratch& open);
 

@@ -34,10 +34,23 @@ def test_the_python_page_runs_and_names_everything(clicks):
 
 
 @pytest.mark.parametrize(
-    "page", ["data.md", "loader.md", "embeddings.md", "layers.md", "workers.md", "workflows.md"]
+    "page",
+    [
+        "data.md",
+        "loader.md",
+        "embeddings.md",
+        "layers.md",
+        "workers.md",
+        "workflows.md",
+        "wide-deep.md",
+    ],
 )
 def test_a_page_of_python_runs(clicks, page):
     run_script(blocks(page, "python"))
+
+
+def test_the_page_on_serving_runs(clicks, redis_uri):
+    run_script(blocks("serving.md", "python").replace("redis://cache:6379/clicks", redis_uri))
 
 
 def test_the_page_on_horovod_runs_on_two_workers(clicks):
@@ -53,7 +66,9 @@ def test_links_lead_to_pages_and_headings():
 
 
 def test_the_commands_pages_run(clicks):
-    commands = blocks("commands.md", "sh") + blocks("workers.md", "sh")
+    commands = (
+        blocks("commands.md", "sh") + blocks("workers.md", "sh") + blocks("wide-deep.md", "sh")
+    )
     result = subprocess.run(["sh", "-ec", commands], env=ENVIRONMENT, **PIPES)
     assert result.returncode == 0, result.stderr
     assert len(hr.Dataset(clicks / "predictions.parquet")) == 1000

@@ -47,7 +47,8 @@ def read_parts(folder):
     assert first.decode() == "headrace-snapshot " + xxhash.xxh3_64_hexdigest(rest)
     parts = {}
     for part in json.loads(rest)["parts"]:
-        content = (folder / f"part-{manifest.stem[9:]}-{part['name']}.hr").read_bytes()
+        generation = part.get("generation", int(manifest.stem[9:]))
+        content = (folder / f"part-{generation:08}-{part['name']}.hr").read_bytes()
         assert (len(content), xxhash.xxh3_64_hexdigest(content)) == (part["size"], part["xxh3"])
         parts[part["name"]] = Part(content)
     return parts

@@ -32,6 +32,8 @@ def test_binary_metrics_match_scikit_learn(model, weighted):
         "log_loss": pytest.approx(metrics.log_loss(y, p, sample_weight=w)),
         "auc": pytest.approx(metrics.roc_auc_score(y, p, sample_weight=w), abs=1e-4),
         "pr_auc": pytest.approx(metrics.average_precision_score(y, p, sample_weight=w), abs=1e-4),
+        "normalized_entropy": pytest.approx(1 - metrics.d2_log_loss_score(y, p, sample_weight=w)),
+        "calibration": pytest.approx(np.average(p, weights=w) / np.average(y, weights=w)),
     }
     assert metrics.roc_auc_score(y, p) > 0.94
 

@@ -29,6 +29,7 @@ _OUTPUTS = {
     "probability_col": Declared("Gets a vector, with one for each class.", "probability"),
     "raw_prediction_col": Declared("Gets the logarithms of that vector.", "rawPrediction"),
 }
+_TAKE_LISTS = ("wide-deep",)
 _ITEM = re.compile(r"(.*)\[([^\[]*)\]", re.DOTALL)
 
 
@@ -56,9 +57,10 @@ class LearnerModel(Stage, SparkModel):  # type: ignore[misc]
             inputs[item[1] if item else feature] = None
             if item:
                 widths[item[1]] = self._facts.get("widths", {}).get(item[1])
+        lists = [x["name"] for x in model.describe()["features"] if x["role"] == "list"]
         for name in inputs:
             kind = _frames.find_field(frame, name, "a feature").dataType
-            if _frames.is_wide(kind) != (name in widths):
+            if name not in lists and _frames.is_wide(kind) != (name in widths):
                 was = "a vector or an array" if name in widths else "one value"
                 raise DataError(f"Column {name!r} has type {kind.simpleString()}, but was {was}.")
         label_type = _learning.prediction_type(model)
@@ -135,7 +137,7 @@ class _LearnerFit(Fit):
                 options.setdefault("task", "classification")
                 self._label = _attributes(field)
         fields = self._choose_features(frame, {*roles.values(), validation})
-        wide = [field.name for field in fields if _frames.is_wide(field.dataType)]
+        wide = [field.name for field in fields if self._spreads(field.dataType)]
         names = [field.name for field in fields]
 
         def as_staged(option: str) -> list[str]:
@@ -147,9 +149,16 @@ class _LearnerFit(Fit):
         options["features"] = as_staged("features") or [
             item_name(name, "*") if name in wide else name for name in names
         ]
-        options["ignore"] = as_staged("ignore")
+        for option in {"ignore", "numerical"} & LEARNERS[self.kind].keys():
+            options[option] = as_staged(option)
         options["categorical"] = as_staged("categorical") + _nominal_items(fields)
         return Request(list(dict.fromkeys([*names, *roles.values()])), validation, spread=wide)
+
+    def _spreads(self, kind: Any) -> bool:
+        """Whether each item is a feature, and not one of a list of ids."""
+        ids = types.StringType | types.BinaryType | types.IntegralType
+        holds_ids = isinstance(kind, types.ArrayType) and isinstance(kind.elementType, ids)
+        return _frames.is_wide(kind) and not (holds_ids and self.kind in _TAKE_LISTS)
 
     def _choose_features(self, frame: Any, others: set[str]) -> list[Any]:
         wanted = to_names("features", self._options.get("features", ()))
@@ -186,8 +195,9 @@ class _LearnerFit(Fit):
 
     def _refuse_wide_columns(self, schema: Mapping[str, str]) -> None:
         ignored = to_names("ignore", self._options.get("ignore", ()))
+        refused = ("vector",) if self.kind in _TAKE_LISTS else ("vector", "list")
         for name, kind in schema.items():
-            if kind in ("vector", "list") and not any(_matches(x, name) for x in ignored):
+            if kind in refused and not any(_matches(x, name) for x in ignored):
                 raise DataError(
                     f"Column {name!r} is a {kind}, but fit_on_parquet takes plain columns. Pass "
                     "the files to fit as a DataFrame, or name the column in ignore."
