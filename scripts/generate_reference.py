@@ -176,12 +176,11 @@ def parameter(field: Field) -> str:
     if declared != field["type"]:
         kind += f" | Mapping[str, {kind.partition(' | Callable')[0]}]"
     default = tuple(value) if isinstance(value := field["default"], list) else value
-    if field["required"]:
-        line = f"{field['name']}: {kind}"
-        # As Ruff breaks a union that is too long for its line.
-        return line if len(line) <= 91 else line.replace(" | ", "\n        | ")
-    kind += " | None" if kind != "Any" else ""
-    return f"{field['name']}: {kind} = {repr(default).replace(chr(39), chr(34))}"
+    line = f"{field['name']}: {kind}"
+    if not field["required"]:
+        line += " | None" * (kind != "Any") + " = " + repr(default).replace("'", '"')
+    # As Ruff breaks a union that is too long for its line.
+    return line if len(line) <= 91 else line.replace(" | ", "\n        | ")
 
 
 def operator_class(op: Field) -> str:

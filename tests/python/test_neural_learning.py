@@ -15,7 +15,9 @@ from tests.python.networks import fit_network, make_events
 from tests.python.support import error_of, fingerprint, fit, inspect, make_table, run, train
 
 PUBLIC = Path(os.environ.get("HEADRACE_TEST_DATA", ""))
-needs_data = pytest.mark.skipif(PUBLIC == Path(), reason="HEADRACE_TEST_DATA is unset")
+needs_data = pytest.mark.skipif(
+    "HEADRACE_TEST_DATA" not in os.environ, reason="HEADRACE_TEST_DATA is unset"
+)
 
 
 def roles(model):
@@ -159,7 +161,7 @@ def test_counts_toward_admission_last_from_day_to_day(tmp_path):
 
 def test_the_workflow_of_init_model_goes_along(tmp_path):
     def workflow():
-        return hr.Workflow((["user_id"] >> hr.ops.Categorify()) + ["x", "y"])  # noqa: RUF005
+        return hr.Workflow((["user_id"] >> hr.ops.Categorify()) + ["x", "y"])
 
     first = hr.WideAndDeep(label="y", epochs=20).train(day(0), workflow=workflow(), quiet=True)
     first.save(tmp_path / "model")

@@ -1,4 +1,4 @@
-"""A call of a few rows gives the bits of one of many, from any thread and wherever the tables are."""
+"""A call of a few rows gives the bits of one of many, on any thread, wherever the tables are."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
