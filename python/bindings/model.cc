@@ -35,9 +35,9 @@ Model train(const char* name, const nb::dict& options, const Workflow* workflow,
 
 Model load(nb::handle path, const nb::dict& keywords) {
   const std::string folder = to_bytes(path);
-  const auto resources = options_of<ServeResources>(keywords);
+  auto resources = options_of<ServeResources>(keywords);
   std::optional<Model> model;
-  without_gil([&] { model = Model::load(folder, resources); });
+  supervise(resources, OnTerminate::kEndAtOnce, [&] { model = Model::load(folder, resources); });
   return *model;
 }
 

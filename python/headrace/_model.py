@@ -206,10 +206,10 @@ class Model:
     def _predict(
         self, data: Data, resources: Resources
     ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-        plain = type(data) is dict and not resources
-        if plain and (made := self._native.predict_plain(self._inputs, data)):
-            return made
-        return self._native.predict(Dataset(data)._native, convert(resources, RESOURCES))
+        made = None
+        if type(data) is dict and not resources:
+            made = self._native.predict_plain(self._inputs, data)
+        return made or self._native.predict(Dataset(data)._native, convert(resources, RESOURCES))
 
     def __repr__(self) -> str:
         count = len(self.features)

@@ -73,14 +73,8 @@ std::vector<Flag> declare_flags(const Command& command, CLI::App& app) {
   for (const FlagGroup& group : command.groups) {
     for (const Json& field : group.fields) {
       const std::string spelling = spell_flag(field["name"]);
+      if (app.get_option_no_throw(spelling) != nullptr) continue;  // Learners share options.
       const std::string help = help_of(field);
-      // Learners share options, and some have a meaning or a default of their own for one.
-      if (CLI::Option* shared = app.get_option_no_throw(spelling)) {
-        if (shared->get_description() != help)
-          shared->description(
-              fmt::format("{}\n{}:\n{}", shared->get_description(), group.title, help));
-        continue;
-      }
       CLI::Option* option = nullptr;
       if (field["type"] == "bool") {
         option = app.add_flag(spelling, help)->disable_flag_override();

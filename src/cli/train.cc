@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "catalog/catalog.h"
 #include "cli/command.h"
 
@@ -17,7 +19,7 @@ struct TrainFlags {
         Field{"output", &Self::output, any(),
               "Folder for the model. Required. Until the model is saved, checkpoints are kept "
               "beside it, in a folder that ends in .checkpoint."},
-        Field{"learner", &Self::learner, any(), "Kind of model. By default, the first."},
+        Field{"learner", &Self::learner, any(), "Kind of model. By default, boosted trees."},
         Field{"workflow", &Self::workflow, any(),
               "A saved workflow that makes the features. It is fitted on DATA if it has not been, "
               "and goes into the model."},
@@ -49,6 +51,28 @@ void train(const Arguments& arguments) {
                  validation_data ? &*validation_data : nullptr, flags.output, resources);
 }
 
+// Where the learners differ in what an option means, its help has the words of each.
+Json shared_options(const Json& learners) {
+  Json shared = Json::array();
+  for (Json field : learners[0]["options"]) {
+    std::string help;
+    size_t have = 0;
+    bool differs = false;
+    for (const Json& learner : learners) {
+      for (const Json& own : learner["options"]) {
+        if (own["name"] != field["name"]) continue;
+        differs = differs || own != field;
+        help += fmt::format("{}For {}: {} By default {}.", have++ > 0 ? " " : "",
+                            learner["name"].get<std::string>(), own["help"].get<std::string>(),
+                            to_text(own["default"]));
+      }
+    }
+    if (differs) field.update({{"help", help}, {"default", nullptr}});
+    if (have == learners.size()) shared.push_back(std::move(field));
+  }
+  return shared;
+}
+
 }  // namespace
 
 Command train_command() {
@@ -60,6 +84,7 @@ Command train_command() {
     for (const Json& learner : learners) field["choices"].push_back(learner["name"]);
   }
   std::vector<FlagGroup> groups = {{"Flags", own}};
+  groups.push_back({"Options of every learner", shared_options(learners)});
   for (const Json& learner : learners) {
     groups.push_back({"Options of " + learner["name"].get<std::string>(), learner["options"]});
   }

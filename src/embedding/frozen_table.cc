@@ -96,10 +96,10 @@ void FrozenTable::for_each_block_as(const RecordFormat& format,
   });
 }
 
-void FrozenTable::thaw(Table& table) const {
+void FrozenTable::thaw(Table& table, const Context& caller) const {
   TableFiller filler(table, size, place_of(table));
   for_each_block_as(table.format(), [&](RecordBlock& block) {
-    table.context().check_stop();
+    caller.check_stop();
     filler.add(block, true);
   });
   table.backend().set_counters(counters);

@@ -34,8 +34,9 @@ struct FrozenTable {
   /// For a `format` that may lack the optimizer's state and the usage, and then takes rows alone.
   void for_each_block_as(const RecordFormat& format,
                          const std::function<void(RecordBlock&)>& take) const;
-  /// Fills an empty table of such a format, or its shard. It must hold all blobs.
-  void thaw(Table& table) const;
+  /// Fills an empty table of such a format, or its shard. It must hold all blobs. `caller` is
+  /// asked whether to stop.
+  void thaw(Table& table, const Context& caller) const;
 };
 
 }  // namespace headrace

@@ -53,17 +53,22 @@ std::vector<double> quantiles(const KeyCounts& counts, std::span<const double> s
 }
 
 std::vector<double> quantile_edges(const KeyCounts& counts, size_t most) {
-  const uint64_t heavy = rows_in(counts) / (most + 1) + 1;
+  uint64_t heavy = rows_in(counts) / (most + 1) + 1;
   size_t owed = 0;  // Edges beside heavy values, which light bins must not use up.
   bool after_heavy = false;
   size_t light_rows_left = 0;
   size_t runs_left = 0;
-  counts([&](Key, uint64_t count) {
-    const bool is_heavy = count >= heavy;
-    owed += (std::exchange(after_heavy, is_heavy) || is_heavy) && runs_left > 0 ? 1 : 0;
-    light_rows_left += is_heavy ? 0 : count;
-    ++runs_left;
-  });
+  // Fewer values count as heavy if their edges would leave too few for the others.
+  for (;; heavy *= 2) {
+    owed = light_rows_left = runs_left = 0;
+    counts([&](Key, uint64_t count) {
+      const bool is_heavy = count >= heavy;
+      owed += (std::exchange(after_heavy, is_heavy) || is_heavy) && runs_left > 0 ? 1 : 0;
+      light_rows_left += is_heavy ? 0 : count;
+      ++runs_left;
+    });
+    if (owed + light_rows_left / (2 * heavy) <= most) break;
+  }
   std::vector<double> edges;
   Key last = kMissingKey;
   size_t in_bin = 0;

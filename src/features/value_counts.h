@@ -33,8 +33,9 @@ KeyCounts counts_of(std::span<const Key> sorted);
 /// without rows.
 std::vector<double> quantiles(const KeyCounts& counts, std::span<const double> shares);
 
-/// At most `most` rising edges that cut the rows into about equal parts. A value that is frequent,
-/// or one of at most `most + 1`, gets a part of its own. An edge is the last number of its part.
+/// At most `most` rising edges that cut the rows into about equal parts. One of at most `most + 1`
+/// values gets a part of its own, and so does a frequent one if there are edges enough. An edge is
+/// the last number of its part.
 std::vector<double> quantile_edges(const KeyCounts& counts, size_t most);
 
 struct VocabularyLimits {

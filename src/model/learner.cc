@@ -29,8 +29,7 @@ Model train_with(const Learner& learner, const Workflow* workflow, const Dataset
   if (inherited && workflow != nullptr && fingerprint(*workflow) != fingerprint(*inherited)) {
     fail<OptionError>(
         "The workflow is not the one in init_model, so its ids and scales would not fit that "
-        "model. "
-        "Leave it out, or pass that model's.");
+        "model. Leave it out, or pass that model's.");
   }
   if (inherited && workflow == nullptr) workflow = &*inherited;
   if (workflow == nullptr) return train_in_job(learner, data, validation_data, resources);

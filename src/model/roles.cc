@@ -1,6 +1,7 @@
 #include "model/roles.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -67,17 +68,23 @@ ColumnRoles assign_roles(Source& source, const LearnerOptions& options) {
 
 std::vector<Feature> name_features(Source& source, const LearnerOptions& options,
                                    ColumnRoles& roles, std::vector<std::string>& warnings,
-                                   bool takes_lists) {
+                                   bool embeds) {
   const auto& schema = source.schema();
   const auto categorical = pick(source, options.categorical, "categorical");
   const auto is_list_of_ids = [&](size_t i) {
-    if (!takes_lists || schema[i].type != ColumnType::kList) return false;
+    if (!embeds || schema[i].type != ColumnType::kList) return false;
     const ColumnType item = column_type_of(*item_type_of(source.native_type(i)));
     return categorical[i] || item == ColumnType::kText || item == ColumnType::kInteger;
   };
   std::erase_if(roles.features, [&](size_t i) {
     // What a separator at the end of each line leaves.
     if (schema[i].type == ColumnType::kNull && schema[i].name.starts_with("Unnamed: ")) return true;
+    // A network keeps its features from day to day, so it must not guess at one.
+    if (embeds && schema[i].type == ColumnType::kNull && !categorical[i]) {
+      warnings.push_back(
+          fmt::format("Column {} is left out, since it has no value.", quote(schema[i].name)));
+      return true;
+    }
     if (!is_nested(schema[i].type) || is_list_of_ids(i)) return false;
     if (is_named(options.features, schema[i].name)) {
       fail<DataError>(
@@ -104,16 +111,25 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
   return features;
 }
 
+bool is_named_like_id(const Column& column, const ColumnSummary& summary) {
+  static constexpr std::string_view kPatterns[] = {"id",  "*_id", "* id",    "*.id",   "*Id",
+                                                   "*ID", "uid",  "*userid", "*itemid"};
+  const auto named = [&](std::string_view pattern) { return matches(pattern, column.name); };
+  // pandas makes floats of integers that have gaps.
+  const auto is_whole = [](Key key) { return number_of(key) == std::floor(number_of(key)); };
+  return std::ranges::any_of(kPatterns, named) &&
+         (!summary.distinct || summary.distinct->size() > kFewValues) &&
+         (column.type == ColumnType::kInteger ||
+          (column.type == ColumnType::kFloat && std::ranges::all_of(summary.sample, is_whole)));
+}
+
 bool looks_like_id(const Column& column, const ColumnSummary& summary) {
   const auto sample = summary.sample;
   const bool all_differ =
       sample.size() >= 100 && std::ranges::adjacent_find(sample) == sample.end();
-  if (column.type == ColumnType::kText) return all_differ;
-  if (column.type != ColumnType::kInteger) return false;
-  const bool many = !summary.distinct || summary.distinct->size() > 20;
-  const auto named = [&](std::string_view pattern) { return matches(pattern, column.name); };
-  static constexpr std::string_view kPatterns[] = {"id", "*_id", "* id", "*.id", "*Id", "*ID"};
-  return all_differ || (many && std::ranges::any_of(kPatterns, named));
+  return (all_differ &&
+          (column.type == ColumnType::kText || column.type == ColumnType::kInteger)) ||
+         is_named_like_id(column, summary);
 }
 
 std::vector<std::string> describe_roles(Source& source, const ColumnRoles& roles,

@@ -29,12 +29,16 @@ ColumnRoles assign_roles(Source& source, const LearnerOptions& options);
 
 /// The features' names and roles, given the types of a prepared source. Columns that no learner
 /// can use are dropped from `roles` with a warning, unless `options.features` names them. With
-/// `takes_lists`, lists of text or integers are categories, and so are others that `categorical`
+/// `embeds`, lists of text or integers are categories, and so are others that `categorical`
 /// names.
 std::vector<Feature> name_features(Source& source, const LearnerOptions& options,
                                    ColumnRoles& roles, std::vector<std::string>& warnings,
-                                   bool takes_lists = false);
+                                   bool embeds = false);
 
+/// Whole numbers with more values than this may be ids.
+constexpr size_t kFewValues = 20;
+/// Whether a column of numbers is such a one, by its name too.
+bool is_named_like_id(const Column& column, const ColumnSummary& summary);
 /// Whether a column's name or values suggest that it identifies things and measures nothing.
 bool looks_like_id(const Column& column, const ColumnSummary& summary);
 

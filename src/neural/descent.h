@@ -26,6 +26,8 @@ class Descent {
   /// Finds the gradients of the rows that are not held out, and changes no weight. Returns their
   /// mean loss, which is NaN if anything was not finite.
   double find_gradients(const EncodedBatch& batch, uint64_t steps_done);
+  /// That the last batch has looked up, with repeats.
+  size_t ids() const { return examples_.ids(); }
   /// Takes the step. If it throws, some weights may have taken it and others not.
   void apply(uint64_t steps_done);
   /// Shows `evaluator` the rows that are held out. Returns whether their scores were finite.

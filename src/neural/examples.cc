@@ -63,15 +63,13 @@ void Examples::start(std::vector<FeatureValues> values, std::vector<uint32_t> ro
       starts_[i + 1] += items(values_[f], rows_[i]);
   }
   for (size_t i = 0; i < size(); ++i) starts_[i + 1] += starts_[i] + singles;
-  size_t held = 0;
   for (size_t table = 0; table < kNeuralTables; ++table) {
     Lookups& own = lookups_[table];
-    const size_t count = std::max(own.keys.size(), start_of(table, size()));
-    held += count * (sizeof(int64_t) + own.width * sizeof(float));
-    if (count == own.keys.size()) continue;
+    const size_t count = start_of(table, size());
+    if (count <= own.keys.size()) continue;
+    const size_t each = sizeof(int64_t) + sizeof(uint32_t) + own.width * sizeof(float);
+    if (reserve_) reservation_.merge(reserve_((count - own.keys.size()) * each));
     own = {own.width};
-    if (reserve_ && held > reservation_.bytes())
-      reservation_.merge(reserve_(held - reservation_.bytes()));
     own = {own.width, std::vector<int64_t>(count), std::vector<float>(count * own.width)};
   }
 }

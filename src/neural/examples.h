@@ -38,6 +38,7 @@ class Examples {
   /// Takes up these `rows` of `values`, which must last until the next call.
   void start(std::vector<FeatureValues> values, std::vector<uint32_t> rows);
   size_t size() const { return rows_.size(); }
+  size_t ids() const { return start_of(0, size()) + start_of(1, size()); }
   std::span<const uint32_t> rows() const { return rows_; }
 
   /// For training: until the next `start`, leaves out that share of the embeddings by the draws of

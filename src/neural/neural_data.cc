@@ -18,9 +18,6 @@
 namespace headrace {
 namespace {
 
-// Enough for `looks_like_id`.
-constexpr size_t kFewIntegers = 21;
-
 PieceRange own_pieces(Context& context, const Source& source) {
   return pieces_of_rank(source, context.comm().rank(), context.comm().size());
 }
@@ -121,12 +118,13 @@ class Preparer {
             "numerical names {}, which holds categories. Take it out of one or the other.",
             quote(named.name));
       }
-      may_be_ids_.push_back(type == ColumnType::kInteger && !is_number);
+      may_be_ids_.push_back(!is_number);
       inputs.features.push_back(
           {{named.name, type == ColumnType::kList          ? InputKind::kList
                         : named.role == Role::kCategorical ? InputKind::kCategory
                                                            : InputKind::kNumber}});
     }
+    never_repeats_.resize(inputs.features.size());
     inputs.embedding_dim = options_.embedding_dim.value_or(0);
     inputs.find_crosses(options_.crosses.value_or(std::vector<std::string>()));
   }
@@ -135,7 +133,7 @@ class Preparer {
     data_.schema = *inherited_;
     roles_.features.clear();
     for (const NeuralFeature& feature : data_.schema.inputs.features)
-      roles_.features.push_back(source_.index_of(feature.name, "init_model's feature"));
+      roles_.features.push_back(source_.index_of(feature.name, "feature"));
   }
 
   RowRoles survey_columns() {
@@ -162,7 +160,7 @@ class Preparer {
     for (size_t f = 0; inherited_ == nullptr && f < roles_.features.size(); ++f) {
       if (data_.schema.inputs.features[f].kind != InputKind::kNumber) continue;
       requests.push_back(
-          {{roles_.features[f], Reading::kNumber}, may_be_ids_[f] ? kFewIntegers : 0});
+          {{roles_.features[f], Reading::kNumber}, may_be_ids_[f] ? kFewValues + 1 : 0});
       uses.emplace_back([this, f](const ColumnSummary& summary) { see_numbers(f, summary); });
     }
     if (requests.empty()) return roles;
@@ -176,11 +174,13 @@ class Preparer {
 
   void see_numbers(size_t f, const ColumnSummary& summary) {
     NeuralFeature& feature = data_.schema.inputs.features[f];
-    if (may_be_ids_[f] && looks_like_id(source_.schema()[roles_.features[f]], summary)) {
+    const Column& column = source_.schema()[roles_.features[f]];
+    if (may_be_ids_[f] && is_named_like_id(column, summary)) {
       feature.kind = InputKind::kCategory;
-    } else {
-      feature.fit_scale(summary.sample, summary.sample.size() < summary.sampled_rows);
+      return;
     }
+    never_repeats_[f] = may_be_ids_[f] && looks_like_id(column, summary) ? 1 : 0;
+    feature.fit_scale(summary.sample, summary.sample.size() < summary.sampled_rows);
   }
 
   void announce() {
@@ -197,6 +197,13 @@ class Preparer {
     progress.info(data_.schema.label.describe());
     for (const std::string& line : describe_roles(source_, roles_, features)) progress.info(line);
     if (!inputs.crosses.empty()) progress.info("Crosses: " + quote_list(inputs.cross_names(), 50));
+    for (size_t f = 0; f < never_repeats_.size(); ++f) {
+      if (never_repeats_[f] == 0) continue;
+      warnings_.push_back(fmt::format(
+          "Column {} is used as a number, since none of its sampled values repeats. If it is an "
+          "id, name it in ignore or in categorical, and otherwise in numerical.",
+          quote(inputs.features[f].name)));
+    }
     for (const std::string& line : warnings_) progress.warn(line);
     for (const std::string& line : source_.warnings(columns)) progress.warn(line);
     progress.info(describe_validation(options_));
@@ -268,8 +275,8 @@ class Preparer {
     if (label.is_classification() || inherited_ != nullptr) return;
     const double mean = totals[1] / weight;
     const double deviation = std::sqrt(std::max(totals[2] / weight - mean * mean, 0.0));
-    data_.schema.score_unit = std::max(deviation, 1e-30);
-    data_.initial_scores = {static_cast<float>(deviation > 0 ? mean / deviation : 0)};
+    data_.schema.score_unit = deviation > 1e-30 ? deviation : 1;
+    data_.initial_scores = {static_cast<float>(mean / data_.schema.score_unit)};
   }
 
   Context& context_;
@@ -278,6 +285,7 @@ class Preparer {
   const NeuralSchema* inherited_;
   ColumnRoles roles_;
   std::vector<bool> may_be_ids_;
+  std::vector<uint8_t> never_repeats_;
   std::vector<std::string> warnings_;
   NeuralData data_;
 };

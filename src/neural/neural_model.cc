@@ -16,15 +16,18 @@ namespace {
 constexpr size_t kTileRows = 16 * kRowStep;
 // Rows whose ids are looked up together. For Redis that is one round trip.
 constexpr size_t kLookupRows = 8 * kTileRows;
+// It takes fewer if the rows of their ids would need more than this.
+constexpr size_t kLookupBytes = 3 * kMiB;
 constexpr size_t kLeastTableBytes = 8 * kMiB;
+constexpr std::string_view kIndexing = "index the model's ids, which stay in memory";
 
 EmbeddingOptions serving_options(const FrozenTable& table) {
   return {.dim = table.options->dim, .initializer = "zeros"};
 }
 
 size_t thread_bytes(const NeuralInputs& inputs, const NetworkShape& shape) {
-  return NetworkPass::memory_bytes(shape, kTileRows, false) +
-         2 * Examples::memory_bytes(inputs, kLookupRows) +
+  return NetworkPass::memory_bytes(shape, kTileRows, false) + kLookupBytes +
+         Examples::memory_bytes(inputs, 1) +
          kLookupRows * (16 * inputs.features.size() + 8 * inputs.outputs);
 }
 
@@ -83,7 +86,8 @@ NeuralModel::NeuralModel(ModelInfo info, NeuralSchema schema, NeuralWeights weig
     : Predictor(std::move(info)),
       schema_(std::move(schema)),
       weights_(std::move(weights)),
-      inputs_(schema_.inputs.features.begin(), schema_.inputs.features.end()) {}
+      inputs_(schema_.inputs.features.begin(), schema_.inputs.features.end()),
+      most_items_(kLookupBytes / (2 * sizeof(Key) + schema_.inputs.row_width() * sizeof(float))) {}
 
 std::shared_ptr<const Predictor> NeuralModel::load(ModelInfo info, const Snapshot& snapshot,
                                                    const RequireMemory& require) {
@@ -181,8 +185,19 @@ void NeuralModel::score_rows(size_t first, size_t count, std::span<const InputVa
 }
 
 void NeuralModel::score_few(size_t rows, std::span<const InputValues> values, float* scores) const {
-  for (size_t first = 0; first < rows; first += kLookupRows)
-    score_rows(first, std::min(kLookupRows, rows - first), values, scores + first, rows);
+  const auto items_before = [&](size_t row) {
+    size_t items = row * schema_.inputs.crosses.size();
+    for (size_t f = 0; f < values.size(); ++f) {
+      if (inputs_[f].kind == InputKind::kCategory) items += row;
+      if (inputs_[f].kind == InputKind::kList) items += values[f].offsets[row];
+    }
+    return items;
+  };
+  for (size_t first = 0, count = 0; first < rows; first += count) {
+    count = std::min(kLookupRows, rows - first);
+    while (count > 1 && items_before(first + count) - items_before(first) > most_items_) count /= 2;
+    score_rows(first, count, values, scores + first, rows);
+  }
 }
 
 void NeuralModel::score(Context& context, Source& source, PieceRange pieces,
@@ -215,16 +230,23 @@ void NeuralModel::open(const std::function<NeuralTables()>& make) const {
   is_open_ = true;
 }
 
-NeuralTables NeuralModel::thaw(const std::shared_ptr<Context>& context) const {
+size_t NeuralModel::least_table_bytes() const {
+  const uint64_t ids = weights_.tables[0].size + weights_.tables[1].size;
+  return kLeastTableBytes + ids * FrozenTable::kIndexBytesForKey;
+}
+
+NeuralTables NeuralModel::thaw(const std::shared_ptr<Context>& context,
+                               const Context& caller) const {
+  context->budget().require(least_table_bytes(), kIndexing);
   NeuralTables tables;
   // The last has short rows, which are the dearer to spill.
   for (size_t i = kNeuralTables; i-- > 0;) {
     if (!weights_.tables[i].options) continue;
     const Reservation for_the_first = context->budget().reserve(
         i > 0 ? weights_.tables[0].size * FrozenTable::kIndexBytesForKey + kLeastTableBytes / 2 : 0,
-        "index the model's ids, which stay in memory");
+        kIndexing);
     tables[i] = std::make_shared<Table>(serving_options(weights_.tables[i]), context);
-    weights_.tables[i].thaw(*tables[i]);
+    weights_.tables[i].thaw(*tables[i], caller);
   }
   return tables;
 }
@@ -241,33 +263,39 @@ void NeuralModel::open_tables(const ServeResources& resources) const {
   Resources lasting = static_cast<const Resources&>(resources);
   lasting.stop = nullptr;
   lasting.on_message = nullptr;
-  if (resources.tables.empty()) return open([&] { return thaw(Context::lasting(lasting, 1)); });
+  if (resources.tables.empty())
+    return open([&] { return thaw(Context::lasting(lasting, 1), Context(resources)); });
   open([&] {
     NeuralTables tables;
     for (size_t i = 0; i < kNeuralTables; ++i) {
       if (!weights_.tables[i].options) continue;
       const EmbeddingResources own{lasting, uri_of(resources.tables, i), resources.timeout};
       tables[i] = std::make_shared<Table>(std::nullopt, own);
+      const uint64_t size = EmbeddingTable(tables[i]).size();
+      if (size == weights_.tables[i].size) continue;
+      fail<IoError>("Table {} has {} rows in Redis, but {} in the model. Publish the tables again.",
+                    quote(kNeuralTableNames[i]), format_count(size),
+                    format_count(weights_.tables[i].size));
     }
     return tables;
   });
 }
 
 void NeuralModel::open_tables_within(Context& context, size_t spared) const {
-  if (!context.states_memory()) return open([&] { return thaw(context.lasting_part({})); });
+  if (!context.states_memory())
+    return open([&] { return thaw(context.lasting_part({}), context); });
   open([&] {
     const size_t available = context.budget().available();
     const size_t spare = available - std::min(available, spared);
-    size_t least = kLeastTableBytes;
-    size_t whole = least;
+    const size_t least = least_table_bytes();
+    size_t whole = kLeastTableBytes;
     for (const FrozenTable& table : weights_.tables) {
-      least += table.size * FrozenTable::kIndexBytesForKey;
       if (table.options) whole += table.size * table.options->dim * sizeof(float);
     }
-    context.budget().require(spared + least, "index the model's ids, which stay in memory");
+    context.budget().require(spared + least, "predict");
     const size_t bytes = least + std::min(whole, (spare - least) / 3 * 2);
     context.keep(this, [&] { return context.budget().reserve(bytes, "hold the model's tables"); });
-    return thaw(context.lasting_part(bytes));
+    return thaw(context.lasting_part(bytes), context);
   });
 }
 

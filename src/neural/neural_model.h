@@ -62,7 +62,8 @@ class NeuralModel final : public Predictor {
   std::vector<ColumnRequest> requests(Source& source) const;
   std::string uri_of(const std::string& prefix, size_t table) const;
   void open(const std::function<NeuralTables()>& make) const;
-  NeuralTables thaw(const std::shared_ptr<Context>& context) const;
+  size_t least_table_bytes() const;
+  NeuralTables thaw(const std::shared_ptr<Context>& context, const Context& caller) const;
   const NeuralTables& opened() const;
   void score_rows(size_t first, size_t count, std::span<const InputValues> values, float* scores,
                   size_t stride) const;
@@ -70,6 +71,7 @@ class NeuralModel final : public Predictor {
   NeuralSchema schema_;
   NeuralWeights weights_;
   std::vector<InputColumn> inputs_;
+  size_t most_items_;
   mutable std::mutex opening_;
   mutable std::atomic<bool> is_open_ = false;
   mutable NeuralTables tables_;

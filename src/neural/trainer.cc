@@ -12,6 +12,11 @@ namespace {
 
 constexpr int kScoreBits = 16;
 constexpr size_t kLeastTableBytes = 16 * kMiB;
+// What an id takes that cannot spill, and what it takes for a while in a step.
+constexpr size_t kBytesForId = 56;
+constexpr size_t kStepBytesForId = 160;
+// The arrays of the tables grow by huge pages.
+constexpr size_t kGrowthBytes = 4 * kHugePageBytes;
 constexpr size_t kLeastFeedBytes = 8 * kMiB;
 
 // With room for the average and for the best weights.
@@ -64,7 +69,7 @@ void NeuralTrainer::plan_memory() {
   const int64_t batch_size = options_.batch_size.value_or(0);
   const size_t rows = divide_up(batch_size, context_.comm().size());
   // A step of a table takes about as much again as its lookup.
-  const size_t spared = kLeastTableBytes +
+  const size_t spared = kLeastTableBytes + rows * inputs.crosses.size() * kStepBytesForId +
                         (context_.comm().size() > 1 ? 4 : 2) * Examples::memory_bytes(inputs, rows);
   const size_t available = context_.budget().available();
   const size_t share = (available - std::min(available, spared)) / 3;
@@ -74,7 +79,7 @@ void NeuralTrainer::plan_memory() {
   }
   batches_.emplace(context_, data_, *data_.sources[0], batch_size, options_.seed,
                    std::min(share, context_.budget().available()), spared);
-  headroom_ = context_.budget().available() / 8;
+  table_room_ = context_.budget().available();
 }
 
 // Not before it is known that there is no checkpoint to take the rows from.
@@ -82,8 +87,11 @@ void NeuralTrainer::start_tables() {
   for (size_t i = 0; i < kNeuralTables; ++i) {
     if (!tables_[i]) continue;
     // An index cannot spill, so each table leaves room for the other's to grow.
-    if (tables_[0] && tables_[1]) tables_[i]->backend().reserve(headroom_, "hold a table");
-    if (init_ != nullptr && steps_done() == 0) init_->tables[i].thaw(*tables_[i]);
+    if (tables_[0] && tables_[1]) tables_[i]->backend().reserve(table_room_ / 8, "hold a table");
+    if (init_ == nullptr || steps_done() > 0) continue;
+    const size_t index = init_->tables[i].size / context_.comm().size() * kBytesForId;
+    if (index > table_room_) refuse_ids(index - table_room_);
+    init_->tables[i].thaw(*tables_[i], context_);
   }
   descent_->refresh();
   has_started_ = true;
@@ -95,12 +103,12 @@ bool NeuralTrainer::finished() const {
 
 void NeuralTrainer::refuse_divergence() const {
   fail<DataError>(
-      "The loss is no longer finite after {} batches, in epoch {}. Lower learning_rate (now {}) "
-      "and "
-      "embedding_learning_rate (now {}), or use fewer cross_layers. Any checkpoint is from before "
-      "this, and other options need discard_checkpoint or another folder.",
-      format_count(steps_done()), epoch_ + 1, options_.learning_rate,
-      options_.embedding_learning_rate);
+      "The loss is no longer finite at batch {}, in epoch {}. Lower learning_rate (now {}) "
+      "and embedding_learning_rate (now {}){}. Any checkpoint is from "
+      "before this, and other options need discard_checkpoint or another folder.",
+      format_count(steps_done() + 1), epoch_ + 1, options_.learning_rate,
+      options_.embedding_learning_rate,
+      options_.cross_layers > 0 ? ", or use fewer cross_layers" : "");
 }
 
 void NeuralTrainer::find_gradients(uint64_t epoch, uint64_t step) {
@@ -116,11 +124,45 @@ void NeuralTrainer::find_gradients(uint64_t epoch, uint64_t step) {
       fmt::format("epoch {}, loss {:.4g}{}", epoch + 1, recent_loss_, validation));
 }
 
+// Only two thirds of a larger budget go to the tables.
+void NeuralTrainer::refuse_ids(size_t more_bytes) const {
+  Budget& budget = context_.budget();
+  budget.require(budget.available() + more_bytes / 2 * 3 + kLeastTableBytes,
+                 "index the ids, which stay in memory");
+}
+
+// A table that ran out of memory within a step would leave nothing that can be saved.
+void NeuralTrainer::make_room_for_step() {
+  if (!tables_[0] && !tables_[1]) return;
+  uint64_t ids = 0;
+  for (const auto& table : tables_) ids += table ? table->backend().size() : 0;
+  if (!first_step_) first_step_ = {steps_done(), ids};
+  const size_t bytes = kGrowthBytes + 4 * ids + descent_->ids() * kStepBytesForId;
+  for (const auto& table : tables_) {
+    try {
+      if (table) table->backend().reserve(bytes, "take a step");
+    } catch (const ResourceError&) {
+      continue;  // Its rows have given way, and the other's may yet.
+    }
+  }
+  const size_t available = context_.budget().available();
+  if (available >= bytes) return;
+  // At most, new ids go on coming as they have until the epoch ends.
+  const auto [steps_before, ids_before] = *first_step_;
+  const double share = static_cast<double>(ids - ids_before + 1) / static_cast<double>(ids + 1);
+  const double to_come = static_cast<double>(batches_->size() - step_) /
+                         static_cast<double>(std::max<uint64_t>(steps_done() - steps_before, 1));
+  const double held =
+      steps_done() > steps_before ? static_cast<double>(table_room_ - available) : 0;
+  refuse_ids(bytes + static_cast<size_t>(1.25 * held * std::max(share * to_come, 0.25)));
+}
+
 void NeuralTrainer::step() {
   if (!has_started_) start_tables();
   if (step_ < batches_->size()) {
     if (!has_gradients_) find_gradients(epoch_, step_);
     if (is_at_best_) keep_best();
+    make_room_for_step();
     is_torn_ = true;
     has_gradients_ = false;
     descent_->apply(steps_done());

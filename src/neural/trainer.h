@@ -37,6 +37,8 @@ class NeuralTrainer final : public Resumable {
   void plan_memory();
   void start_tables();
   void find_gradients(uint64_t epoch, uint64_t step);
+  void make_room_for_step();
+  void refuse_ids(size_t more_bytes) const;
   void end_epoch();
   double validate();
   void keep_best();
@@ -55,7 +57,9 @@ class NeuralTrainer final : public Resumable {
   std::optional<Evaluator> evaluator_;
   std::optional<EncodedBatches> batches_;
   std::optional<EncodedBatches> validation_batches_;
-  size_t headroom_ = 0;
+  size_t table_room_ = 0;
+  // The steps and the ids that there were before this process took one.
+  std::optional<std::pair<uint64_t, uint64_t>> first_step_;
 
   uint64_t epoch_ = 0;
   uint64_t step_ = 0;

@@ -75,6 +75,23 @@ def test_columns_get_their_roles(capfd):
     ]
 
 
+def test_doubtful_columns(capfd):
+    random = np.random.default_rng(0)
+    data = {"income": random.permutation(10**5)[:300], "empty": pa.nulls(300)}
+    data |= {"shop_id": [*random.integers(50, size=299), np.nan], "y": data["income"] > 50_000}
+    model = hr.WideAndDeep(label="y").train(data, quiet=True)
+    assert roles(model) == {"income": "numerical", "shop_id": "categorical"}
+    said = capfd.readouterr().err
+    assert "'income' is used as a number" in said
+    assert "'empty' is left out" in said
+
+
+def test_a_day_of_one_label_does_not_spoil_the_next(tmp_path):
+    fit_network(day(0) | {"y": np.zeros(600)}, task="regression").save(tmp_path / "model")
+    model = fit_network(day(0), init_model=tmp_path / "model", epochs=30)
+    assert model.evaluate(day(0))["rmse"] < 0.2
+
+
 def test_a_cross_learns_what_neither_column_can_alone():
     random = np.random.default_rng(0)
     a, b = random.integers(20, size=(2, 8000))

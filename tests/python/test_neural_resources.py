@@ -161,7 +161,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_a_good_checkpoint(ev
     error = error_of(run("train", events, status=1, learning_rate=0.01, **flags))
     assert "no longer finite" in error
     assert "Lower learning_rate" in error
-    steps = int(re.search(r"after (\d+) batches", error)[1])
+    steps = int(re.search(r"at batch (\d+)", error)[1]) - 1
     assert inspect(tmp_path / "m.checkpoint")["step"] == steps - 1 > 2
     weights = read_parts(tmp_path / "m.checkpoint")["network"].read()[64:]
     assert np.isfinite(np.frombuffer(weights, "<f4")).all()
@@ -205,3 +205,23 @@ def test_a_budget_that_spills_most_rows_gives_the_same_bits(tmp_path):
     assert (pq.read_table(out)["probability_1"].to_numpy() == wanted).all()
     spilled = hr.Model.load(tmp_path / "m", memory="72MiB")
     assert (spilled.predict_proba(table[:2000])[:, 1] == wanted[:2000]).all()
+
+
+def test_ids_that_outgrow_the_budget_are_saved_and_the_figure_would_do(tmp_path):
+    data, ids = tmp_path / "t.parquet", np.arange(800_000)
+    table = pa.table({"user_id": ids, "item_id": -ids, "y": ids % 2})
+    pq.write_table(table, data, row_group_size=50_000)
+    flags = SMALL | {"output": tmp_path / "m", "epochs": 1, "validation_ratio": 0, "threads": 2}
+    refused = error_of(run("train", data, memory="144MiB", status=1, **flags))
+    assert "index the ids" in refused
+    said = run("train", data, memory=f"{needed_memory(refused)}MiB", **flags).stderr
+    assert resumed_step(said) > 0
+    assert needed_memory(refused) < 512
+
+
+def test_long_lists_are_predicted_within_the_budget(tmp_path):
+    items = np.random.default_rng(0).integers(999, size=(3000, 500), dtype=np.int32)
+    table = pa.table({"seen": list(items), "y": np.arange(3000) % 2})
+    pq.write_table(table, tmp_path / "t.parquet")
+    fit_network(table[:200], embedding_dim=256, epochs=1).save(tmp_path / "m")
+    assert peak("evaluate", tmp_path / "m", tmp_path / "t.parquet", memory="160MiB") <= 160 * MIB

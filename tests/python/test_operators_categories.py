@@ -358,6 +358,13 @@ def test_bucketize_gives_few_values_a_bucket_each():
     check(["x"] >> ops.Bucketize(num_buckets=5), [table], lambda _: wanted).expect_ids("x", 4)
 
 
+def test_bucketize_does_not_spend_all_its_buckets_on_frequent_values():
+    x = np.concatenate([np.linspace(0, 1, 10), [2] * 300, np.linspace(3, 4, 10), [5] * 300])
+    table = pa.table({"x": np.concatenate([x, np.linspace(6, 7, 380)])})
+    wanted = {"x": pa.array(np.repeat(range(4), [310, 310, 190, 190]), pa.int32())}
+    check(["x"] >> ops.Bucketize(num_buckets=4), [table], lambda _: wanted)
+
+
 @pytest.mark.parametrize("options", [{}, {"boundaries": [1], "num_buckets": 2}])
 def test_bucketize_takes_boundaries_or_a_number_of_buckets(options):
     with pytest.raises(hr.OptionError, match="boundaries or num_buckets"):

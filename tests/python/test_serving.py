@@ -127,6 +127,8 @@ def test_tables_are_served_from_redis(network, tmp_path, redis_uri):
     assert (np.array(rows) == wanted[:100]).all()
     hr.EmbeddingTable.load(uris[0]).clear()
     assert (model.predict_proba(TEST) != wanted).any()
+    with pytest.raises(hr.IoError, match="has 0 rows in Redis"):
+        hr.Model.load(tmp_path / "m", tables=redis_uri)
 
 
 def test_a_forest_has_no_tables(model, model_path, redis_uri):

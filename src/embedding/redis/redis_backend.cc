@@ -220,8 +220,10 @@ class RedisBackend final : public Backend {
   std::pair<std::string, EmbeddingOptions> fetch_meta() {
     const RedisReplies replies = connection_.run({{"GET", names_.meta}});
     if (replies[0].is_nil()) {
-      fail<IoError>("There is no table at {}. Publish one with copy_to, or make one with backend.",
-                    shown());
+      fail<IoError>(
+          "There is no table at {}. Publish one with copy_to or a model's publish_tables, or make "
+          "one with backend.",
+          shown());
     }
     const Json meta = Json::parse(replies[0].text(), nullptr, false);
     if (!meta.is_object() || meta.value("version", Json()) != kVersion ||
