@@ -65,7 +65,9 @@ def main() -> None:
 
     def passes(source: Path) -> bool:
         source = source.resolve()
-        return check(source, commands.get(source, PUBLIC_COMMAND), version, cache)
+        # A back end that this build does not use sees the engine's headers too.
+        engine = [f"-I{ROOT / 'src'}"] * source.is_relative_to(ROOT / "src")
+        return check(source, commands.get(source, PUBLIC_COMMAND + engine), version, cache)
 
     with ThreadPoolExecutor(args.jobs) as pool:
         passed = sum(pool.map(passes, args.sources))

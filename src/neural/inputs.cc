@@ -78,6 +78,7 @@ void NeuralInputs::find_crosses(const std::vector<std::string>& entries) {
       const size_t f = take_feature(rest, features);
       if (f == features.size()) {
         std::vector<std::string> names;
+        names.reserve(features.size());
         for (const NeuralFeature& feature : features) names.push_back(feature.name);
         const std::string name(rest.substr(0, rest.find(':')));
         fail<OptionError>("crosses has {}, but {} is not one of the features, {}.{}", quote(entry),
