@@ -6,10 +6,12 @@
 #include <atomic>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/hash.h"
 #include "core/text.h"
 #include "features/workflow/arrays.h"
+#include "model/lookalikes.h"
 #include "model/loss.h"
 #include "model/roles.h"
 #include "neural/encoding.h"
@@ -35,6 +37,21 @@ uint64_t digest_of(const ArrayPointer& array, uint64_t first_row) {
     sum += hash_bytes({bytes + start * width, static_cast<size_t>(count * width)}, first_row + row);
   }
   return sum;
+}
+
+// Only the first rows are looked at, since ids get no pass of their own.
+std::optional<std::string> find_first_lookalikes(Context& context, const Source& source,
+                                                 ColumnRequest column) {
+  const Reservation reading = context.budget().reserve(source.reader_bytes({&column, 1}), "train");
+  const Batch batch = source.read(0, {&column, 1})->next().value();
+  const TextColumn text = batch.text(0);
+  std::set<std::string_view> values;
+  for (size_t row = 0, rows = batch.rows(); row < rows; ++row) {
+    if (!text.is_missing(row)) values.insert(text[row].substr(0, kMaxCategoryBytes));
+    if (values.size() > kMaxCategories) return std::nullopt;
+  }
+  return find_lookalikes(source.schema()[column.index].name,
+                         std::vector<std::string>(values.begin(), values.end()));
 }
 
 // Of the training rows: the weight of each class, or the sums of w, wy and wy^2. Then their number.
@@ -192,7 +209,12 @@ class Preparer {
       const bool is_number = feature.kind == InputKind::kNumber;
       features.push_back({feature.name, is_number ? Role::kNumerical : Role::kCategorical});
       columns.push_back(request_for(source_, feature));
+      if (feature.kind != InputKind::kCategory) continue;
+      if (const auto warning = find_first_lookalikes(context_, source_, columns.back()))
+        warnings_.push_back(*warning);
     }
+    if (const auto warning = find_lookalikes(options_.label, data_.schema.label.classes))
+      warnings_.push_back(*warning);
     progress.info("Rows: " + format_count(data_.rows));
     progress.info(data_.schema.label.describe());
     for (const std::string& line : describe_roles(source_, roles_, features)) progress.info(line);

@@ -79,11 +79,13 @@ def test_doubtful_columns(capfd):
     random = np.random.default_rng(0)
     data = {"income": random.permutation(10**5)[:300], "empty": pa.nulls(300)}
     data |= {"shop_id": [*random.integers(50, size=299), np.nan], "y": data["income"] > 50_000}
+    data["town"] = ["Oslo", "oslo", "Rome"] * 100
     model = hr.WideAndDeep(label="y").train(data, quiet=True)
-    assert roles(model) == {"income": "numerical", "shop_id": "categorical"}
+    assert roles(model) == {"income": "numerical", "shop_id": "categorical", "town": "categorical"}
     said = capfd.readouterr().err
     assert "'income' is used as a number" in said
     assert "'empty' is left out" in said
+    assert "'oslo'" in said
 
 
 def test_a_day_of_one_label_does_not_spoil_the_next(tmp_path):

@@ -16,6 +16,7 @@ import pytest
 
 import headrace as hr
 from tests.python import servers
+from tests.python.networks import SMALL, fit_network, make_events
 from tests.python.support import (
     command_line,
     error_of,
@@ -206,6 +207,27 @@ def test_kills_with_data_and_checkpoints_on_s3_give_the_model_of_an_unbroken_run
     options = {name: value for name, value in LONG_RUN.items() if name != "threads"}
     assert fingerprint(store / "model") == fingerprint(fit(rows, **options))
     assert store.names("model.checkpoint") == []
+
+
+@ONLY_S3
+def test_a_network_resumes_goes_on_and_predicts_on_s3(store, tmp_path):
+    rows, options = make_events(20_000), {"epochs": 8, "batch_size": 32}
+    store.put_table("data/0", rows)
+    flags = SMALL | options | {"learner": "wide-deep", "hidden_units": "24,10"}
+    line = command_line(
+        "train", store / "data", output=store / "model", checkpoint_interval=0.02, **flags
+    )
+    for _ in range(2):
+        with started(line) as process:
+            assert wait_for_commit(store, "model.checkpoint", process), process.stderr.read()
+            process.kill()
+    assert resumed_step(run(*line[1:]).stderr) > 0
+    fit_network(rows, **options).save(tmp_path / "local")
+    assert fingerprint(store / "model") == fingerprint(tmp_path / "local")
+    run("train", store / "data", output=store / "model", init_model=store / "model", **flags)
+    run("predict", store / "model", store / "data", output=tmp_path / "p.parquet")
+    wanted = fit_network(rows, init_model=tmp_path / "local", **options).predict_proba(rows)
+    assert (pq.read_table(tmp_path / "p.parquet")["probability_1"].to_numpy() == wanted[:, 1]).all()
 
 
 @ONLY_S3
