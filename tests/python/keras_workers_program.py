@@ -1,6 +1,7 @@
 """Run by test_horovod.py on two workers, for each back end. Each also trains alone."""
 
 import contextlib
+import types
 
 import keras
 import numpy as np
@@ -121,6 +122,25 @@ def calls_take_numbers_and_tensors():
     assert plain(hvd.reducescatter([1.0, 2.0], op=hvd.Sum)) == [2 + 2 * rank]
 
 
+def an_old_pass_takes_no_rows_of_the_new_one():
+    loader = hvd.Loader({"i": np.arange(32, dtype=np.int32)}, 4)
+
+    def read():  # As Keras does.
+        for index in range(loader.num_batches):
+            yield loader[index][0]["i"].tolist()
+
+    wanted = list(read())
+    commit = hvd.elastic.CommitStateCallback(types.SimpleNamespace(loader=loader), 99)
+    commit.set_params({})
+    commit.on_train_begin()
+    old, new = read(), read()
+    next(old), next(old)
+    commit.on_epoch_begin(0)
+    commit.on_train_batch_end(0)
+    loader.on_epoch_begin()
+    assert [next(new), next(old), next(new)][::2] == wanted[1:3]
+
+
 def a_new_state_goes_on_from_the_last_commit():
     class Crash(Exception):
         pass
@@ -160,5 +180,6 @@ workers_match_one()
 sharded_layers_match_one()
 callbacks_set_the_rate_and_stop_together()
 calls_take_numbers_and_tensors()
+an_old_pass_takes_no_rows_of_the_new_one()
 a_new_state_goes_on_from_the_last_commit()
 print("done")

@@ -1,11 +1,12 @@
 """Wide&Deep as a Spark ML estimator."""
 
 import numpy as np
+import pyarrow.parquet as pq
 
 import headrace as hr
 from headrace.spark import WideAndDeepEstimator, WideAndDeepModel
 from tests.python.networks import SMALL, fit_network, make_events
-from tests.python.support import fingerprint, write
+from tests.python.support import fingerprint
 
 OPTIONS = {"epochs": 2, "weights": "w", "crosses": ["city:site"]}
 
@@ -14,8 +15,8 @@ def test_two_days_give_the_models_of_as_many_local_workers(spark, store, tmp_pat
     previous = {}
     for day in range(2):
         events = make_events(2000, day)
-        path = write({x: events[x] for x in events.column_names}, tmp_path / f"{day}.parquet")
-        frame = spark.read.parquet(str(path))
+        pq.write_table(events, tmp_path / f"{day}.parquet")
+        frame = spark.read.parquet(str(tmp_path / f"{day}.parquet"))
         given = SMALL | OPTIONS | previous | {"num_proc": 2, "run_id": f"day{day}", "verbose": 0}
         model = WideAndDeepEstimator(store=store, **given).fit(frame)
         local = fit_network(events, resources={"workers": 2}, **OPTIONS | previous)

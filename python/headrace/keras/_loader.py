@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import keras
@@ -40,6 +43,9 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
     _was_counted: bool
     _has_begun_epoch: bool
     _positions: deque[tuple[int, int]]
+    # While batches are counted: Keras's generator for the present pass, and its latest batch.
+    _reader: FrameType | None = None
+    _latest: Any = None
 
     def __init__(
         self,
@@ -66,6 +72,8 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
         if not 0 <= index < len(self):
             raise IndexError(f"There is no batch {index}: an epoch has {len(self)}.")
         with self._lock:
+            if self._latest is not None and self._is_given_up(sys._getframe(1)):
+                return self._latest
             if self._was_counted and self._has_begun_epoch:
                 self._begin_pass()
             self._was_counted = self._has_begun_epoch = False
@@ -74,7 +82,14 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
                 self._batches = self._loader._iterate(adapt=self._set_weights_aside)
             self._taken += 1
             self._positions.append(self._loader._position())
-            return self._for_keras(batch)
+            batch = self._for_keras(batch)
+            self._latest = None if self._reader is None else batch
+            return batch
+
+    def _is_given_up(self, caller: FrameType) -> bool:
+        """TensorFlow may still read ahead for an old pass, and must not take the new one's rows."""
+        reader = self._reader
+        return reader is not None and caller is not reader and caller.f_code is reader.f_code
 
     def __iter__(self) -> Iterator[Any]:
         self._begin_pass()
@@ -84,7 +99,12 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
     # steps_per_epoch, and only a new pass asks for the number of batches too.
     @property
     def num_batches(self) -> int:
-        self._was_counted = True
+        caller = sys._getframe(1)
+        with self._lock:
+            self._was_counted = True
+            if self._trained is not None and caller.f_code.co_flags & inspect.CO_GENERATOR:
+                self._reader = caller
+                self._begin_pass()
         return len(self)
 
     def on_epoch_begin(self) -> None:
@@ -144,7 +164,7 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
     def _stop_counting(self) -> None:
         with self._lock:
             self._begin_pass()
-            self._trained = None
+            self._trained = self._reader = self._latest = None
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there. The ranks and the batch size may differ."""
