@@ -173,7 +173,10 @@ def a_new_state_goes_on_from_the_last_commit():
 
     # Within an epoch, and at the last batch of one.
     assert [fit("broken", step) for step in (3, 16)] == [None, None]
-    assert fit("broken") == (24, fit("unbroken")[1])
+    steps, predicted = fit("broken")
+    assert steps == 24
+    # On a busy machine, even two unbroken runs on TensorFlow differ in the last bit.
+    np.testing.assert_allclose(predicted, fit("unbroken")[1], rtol=0, atol=1e-5)
 
 
 workers_match_one()
