@@ -13,7 +13,7 @@ namespace {
 constexpr int kScoreBits = 16;
 constexpr size_t kLeastTableBytes = 16 * kMiB;
 // What an id takes that cannot spill, and what it takes for a while in a step.
-constexpr size_t kBytesForId = 56;
+constexpr size_t kBytesForId = FrozenTable::kIndexBytesForKey + sizeof(Usage);
 constexpr size_t kStepBytesForId = 160;
 // The arrays of the tables grow by huge pages.
 constexpr size_t kGrowthBytes = 4 * kHugePageBytes;

@@ -176,7 +176,8 @@ def a_new_state_goes_on_from_the_last_commit():
     steps, predicted = fit("broken")
     assert steps == 24
     # On a busy machine, even two unbroken runs on TensorFlow differ in the last bit.
-    np.testing.assert_allclose(predicted, fit("unbroken")[1], rtol=0, atol=1e-5)
+    tolerance = 1e-6 if keras.backend.backend() == "tensorflow" else 0
+    np.testing.assert_allclose(predicted, fit("unbroken")[1], rtol=0, atol=tolerance)
 
 
 workers_match_one()

@@ -57,9 +57,11 @@ TablePointer vocabulary_from_counts(Context& context, const Tally& tally, const 
   KeyTableWriter out(context, KeyTableWriter::Use::kRanks);
   sorter.drain(
       [&](const KeyValue& record) { add_counted(out, record.value, ~get_ordered(record.key)); });
-  for_each([&](std::string_view key, uint64_t rows) {
-    if (rows == 1 && cut.admits(rows)) add_counted(out, key, 1);
-  });
+  if (limits.least_count <= 1 && out.size() < limits.most_values) {
+    for_each([&](std::string_view key, uint64_t rows) {
+      if (rows == 1 && cut.admits(rows)) add_counted(out, key, 1);
+    });
+  }
   return out.finish({{"forms", coding.forms()}});
 }
 
