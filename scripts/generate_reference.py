@@ -22,6 +22,8 @@ WIDER_TYPES = {
     "cache": "str | PathLike[str]",
     "checkpoint": "str | PathLike[str]",
     "init_model": "str | PathLike[str]",
+    "class_weights": "Mapping[Any, float] | str | Iterable[str]",
+    "monotone": "Mapping[str, int] | str | Iterable[str]",
     "hidden_units": "int | Iterable[int]",
     "crosses": "str | Sequence[str | Sequence[str]]",
     "header": 'bool | Literal["yes", "no"]',
@@ -113,7 +115,7 @@ def keyword_types() -> str:
         "from collections.abc import Iterable, Mapping, Sequence\n"
         "from enum import Enum\n"
         "from os import PathLike\n"
-        "from typing import Literal, TypedDict"
+        "from typing import Any, Literal, TypedDict"
     )
     classes = [
         typed_dict("Resources", "TypedDict", "What any call may use.", CATALOG["resources"]),

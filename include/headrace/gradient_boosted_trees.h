@@ -1,16 +1,17 @@
-// Gradient boosted trees on histograms, for classification and regression.
+// Gradient boosted trees on histograms, for classification, regression and ranking.
 #pragma once
 
 #include <optional>
 #include <tuple>
 
-#include "headrace/learner.h"
+#include "headrace/forest_options.h"
 
 namespace headrace {
 
-struct GradientBoostedTreesOptions : LearnerOptions {
+struct GradientBoostedTreesOptions : ForestOptions {
   std::optional<int> num_trees;
-  int max_depth = 6;
+  std::optional<int> max_depth;
+  std::optional<int> max_leaves;
   double learning_rate = 0.05;
   double subsample = 0.8;
   double colsample_bytree = 0.8;
@@ -19,18 +20,29 @@ struct GradientBoostedTreesOptions : LearnerOptions {
   double l1 = 0;
   double l2 = 1;
   int early_stopping_rounds = 50;
+  std::string loss;
+  double quantile = 0.5;
+  double huber_delta = 1;
+  double tweedie_power = 1.5;
+  int ndcg_truncation = 10;
+  std::vector<std::string> monotone;
+  int target_statistics = 16384;
+  std::string init_model;
 
   static constexpr auto fields() {
     using namespace detail;
     using Self = GradientBoostedTreesOptions;
     return std::tuple_cat(
-        LearnerOptions::fields(),
+        ForestOptions::fields(),
         std::tuple{
             Field{"num_trees", &Self::num_trees, between(1, 1e7),
                   "Most rounds of boosting; past two classes a round has a tree for each. By "
                   "default 1000 with early stopping and 200 without."},
             Field{"max_depth", &Self::max_depth, between(1, 15),
-                  "Most splits from the root to a leaf: depth 8 has up to 256 leaves."},
+                  "Most splits from the root to a leaf: depth 8 has up to 256 leaves. By default "
+                  "6, or 15 with max_leaves."},
+            Field{"max_leaves", &Self::max_leaves, between(2, 1024),
+                  "Grow each tree best first, by the splits with most gain, to this many leaves."},
             Field{"learning_rate", &Self::learning_rate, above_zero_up_to(1),
                   "Share of each tree's correction that is kept."},
             Field{"subsample", &Self::subsample, above_zero_up_to(1),
@@ -45,6 +57,26 @@ struct GradientBoostedTreesOptions : LearnerOptions {
             Field{"early_stopping_rounds", &Self::early_stopping_rounds, at_least(0),
                   "Stop after this many rounds without a better validation metric, and keep the "
                   "best round. 0 keeps every round."},
+            Field{"loss", &Self::loss, one_of("squared|absolute|huber|quantile|poisson|tweedie"),
+                  "What a regression minimizes. By default, the squared error."},
+            Field{"quantile", &Self::quantile, Rule{0, 1, true, true},
+                  "The quantile that loss quantile predicts."},
+            Field{"huber_delta", &Self::huber_delta, above_zero_up_to(1e30),
+                  "The error, in the label's units, beyond which loss huber is linear."},
+            Field{"tweedie_power", &Self::tweedie_power, Rule{1, 2, true, true},
+                  "For loss tweedie: the variance grows as the mean to this power."},
+            Field{"group", &Self::group, any(),
+                  "Column of the query or user within whose rows to rank. Sets task to ranking."},
+            Field{"ndcg_truncation", &Self::ndcg_truncation, between(1, 1000),
+                  "How many of the first places of a group count for ndcg."},
+            Field{"monotone", &Self::monotone, any(),
+                  "Columns with which predictions may only rise or only fall, as column:1 or "
+                  "column:-1."},
+            Field{"target_statistics", &Self::target_statistics, between(0, 65535),
+                  "Most values of a category with too many for its bins that get a count and an "
+                  "out-of-fold mean of the label. 0 turns these off."},
+            Field{"init_model", &Self::init_model, any(),
+                  "Folder of a model of boosted trees to add num_trees more to."},
         });
   }
 };
@@ -55,6 +87,7 @@ class GradientBoostedTrees : public Learner {
   explicit GradientBoostedTrees(GradientBoostedTreesOptions options);
 
   const GradientBoostedTreesOptions& options() const { return options_; }
+  std::optional<Workflow> inherited_workflow() const override;
 
  private:
   Model fit(Context& context, const Dataset& data, const Dataset* validation_data,

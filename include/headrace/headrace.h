@@ -8,6 +8,7 @@
 #include "headrace/learner.h"
 #include "headrace/loader.h"
 #include "headrace/model.h"
+#include "headrace/random_forest.h"
 #include "headrace/resources.h"
 #include "headrace/wide_and_deep.h"
 #include "headrace/workflow.h"

@@ -28,13 +28,15 @@ struct LearnerOptions {
   std::optional<double> validation_ratio;
   std::string validation_time;
   std::string validation_group;
+  /// An option only of the learners that rank.
+  std::string group;
 
   static constexpr auto fields() {
     using namespace detail;
     using Self = LearnerOptions;
     return std::tuple{
         Field{"label", &Self::label, any(), "Column to predict. Required."},
-        Field{"task", &Self::task, one_of("classification|regression"),
+        Field{"task", &Self::task, one_of("classification|regression|ranking"),
               "By default the label decides; whole numbers with 3 to 20 values cannot."},
         Field{"weights", &Self::weights, any(), "Column of row weights, each 0 or more."},
         Field{"features", &Self::features, any(),
@@ -43,8 +45,9 @@ struct LearnerOptions {
         Field{"categorical", &Self::categorical, any(),
               "Columns whose numbers are categories, as names or patterns. Text always is."},
         Field{"seed", &Self::seed, at_least(0), "Decides sampling and the validation split."},
-        Field{"metric", &Self::metric, one_of("log_loss|accuracy|auc|pr_auc|rmse|mae"),
-              "What validation measures. By default, log_loss or rmse."},
+        Field{"metric", &Self::metric,
+              one_of("log_loss|accuracy|auc|pr_auc|rmse|mae|huber|quantile|poisson|tweedie|ndcg"),
+              "What validation measures. By default, the loss or, for ranking, ndcg."},
         Field{"validation_ratio", &Self::validation_ratio, from_zero_below(1),
               "Share of the rows held out for early stopping; 0 trains on all. By default 0.1, "
               "or 0 for a tiny table."},

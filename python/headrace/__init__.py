@@ -20,7 +20,7 @@ from ._errors import (
 from ._expression import Expression, col
 from ._graph import ColumnSelector, Graph
 from ._launch import run
-from ._learners import GradientBoostedTrees, Learner, WideAndDeep
+from ._learners import GradientBoostedTrees, Learner, RandomForest, WideAndDeep
 from ._loader import Loader
 from ._model import Model
 from ._schema import Tags
@@ -44,6 +44,7 @@ __all__ = [
     "Loader",
     "Model",
     "OptionError",
+    "RandomForest",
     "ResourceError",
     "SnapshotError",
     "TableCheckpoint",

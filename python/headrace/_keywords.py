@@ -40,7 +40,7 @@ WRITE = _by_name(CATALOG["write"] + CATALOG["write_resources"])
 OPS = {each["name"]: _by_name(each["options"]) for each in CATALOG["ops"]}
 
 # The engine takes these as lists of "name:value", and Python also as dicts.
-PAIRED = ("column_types", "dtypes", "fill_values", "pad", "stack")
+PAIRED = ("class_weights", "column_types", "dtypes", "fill_values", "monotone", "pad", "stack")
 _SPELLINGS: dict[tuple[str, bool | str], object] = {
     **{
         (name, yes): "yes" if yes else "no"

@@ -11,7 +11,12 @@ from ._errors import OptionError
 from ._keywords import LEARNERS, TRAIN_RESOURCES, convert
 from ._launch import run_as_one, starts_workers
 from ._model import Model
-from ._options import GradientBoostedTreesOptions, TrainResources, WideAndDeepOptions
+from ._options import (
+    GradientBoostedTreesOptions,
+    RandomForestOptions,
+    TrainResources,
+    WideAndDeepOptions,
+)
 from ._workflow import Workflow
 
 if TYPE_CHECKING:
@@ -98,7 +103,7 @@ def _train_for_first(*arguments: Any) -> Model | None:
 
 
 class GradientBoostedTrees(Learner):
-    """Gradient boosted trees on histograms, for classification and regression.
+    """Gradient boosted trees on histograms, for classification, regression and ranking.
 
     Raises:
         OptionError: For an unknown option or a value out of range.
@@ -113,6 +118,24 @@ class GradientBoostedTrees(Learner):
         super().__init__("gbt", options)
 
     __init__.__doc__ = GradientBoostedTreesOptions.__doc__
+
+
+class RandomForest(Learner):
+    """A random forest, for classification and regression, with out-of-bag evaluation.
+
+    Raises:
+        OptionError: For an unknown option or a value out of range.
+
+    Example:
+        >>> model = RandomForest(label="income", num_trees=100).train("adult.csv")
+    """
+
+    __module__ = "headrace"
+
+    def __init__(self, **options: Unpack[RandomForestOptions]) -> None:
+        super().__init__("random-forest", options)
+
+    __init__.__doc__ = RandomForestOptions.__doc__
 
 
 class WideAndDeep(Learner):

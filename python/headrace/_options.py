@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from os import PathLike
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class Resources(TypedDict, total=False):
@@ -286,14 +286,20 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
         ignore: Columns to leave out, as names or patterns.
         categorical: Columns whose numbers are categories, as names or patterns. Text always is.
         seed: Decides sampling and the validation split. By default 0.
-        metric: What validation measures. By default, log_loss or rmse.
+        metric: What validation measures. By default, the loss or, for ranking, ndcg.
         validation_ratio: Share of the rows held out for early stopping; 0 trains on all. By default
             0.1, or 0 for a tiny table.
         validation_time: Hold out the latest rows by this column, not random ones.
         validation_group: Hold out whole groups of rows that share a value in this column.
+        class_weights: Multiplies the weight of each row of a class, as class:weight. The word
+            balanced makes all classes weigh the same.
+        max_items: Most items of a list column, or places of a vector column, that become features.
+            The most frequent are kept. By default 4096.
         num_trees: Most rounds of boosting; past two classes a round has a tree for each. By default
             1000 with early stopping and 200 without.
-        max_depth: Most splits from the root to a leaf: depth 8 has up to 256 leaves. By default 6.
+        max_depth: Most splits from the root to a leaf: depth 8 has up to 256 leaves. By default 6,
+            or 15 with max_leaves.
+        max_leaves: Grow each tree best first, by the splits with most gain, to this many leaves.
         learning_rate: Share of each tree's correction that is kept. By default 0.05.
         subsample: Share of the rows that each round learns from. By default 0.8.
         colsample_bytree: Share of the features that each tree may use. By default 0.8.
@@ -303,21 +309,52 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
         l2: L2 penalty on leaf values. By default 1.
         early_stopping_rounds: Stop after this many rounds without a better validation metric, and
             keep the best round. 0 keeps every round. By default 50.
+        loss: What a regression minimizes. By default, the squared error.
+        quantile: The quantile that loss quantile predicts. By default 0.5.
+        huber_delta: The error, in the label's units, beyond which loss huber is linear. By default
+            1.
+        tweedie_power: For loss tweedie: the variance grows as the mean to this power. By default
+            1.5.
+        group: Column of the query or user within whose rows to rank. Sets task to ranking.
+        ndcg_truncation: How many of the first places of a group count for ndcg. By default 10.
+        monotone: Columns with which predictions may only rise or only fall, as column:1 or
+            column:-1.
+        target_statistics: Most values of a category with too many for its bins that get a count and
+            an out-of-fold mean of the label. 0 turns these off. By default 16384.
+        init_model: Folder of a model of boosted trees to add num_trees more to.
     """
 
     label: str | None
-    task: Literal["classification", "regression"] | None
+    task: Literal["classification", "regression", "ranking"] | None
     weights: str | None
     features: str | Iterable[str] | None
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae"] | None
+    metric: (
+        Literal[
+            "log_loss",
+            "accuracy",
+            "auc",
+            "pr_auc",
+            "rmse",
+            "mae",
+            "huber",
+            "quantile",
+            "poisson",
+            "tweedie",
+            "ndcg",
+        ]
+        | None
+    )
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None
+    class_weights: Mapping[Any, float] | str | Iterable[str] | None
+    max_items: int | None
     num_trees: int | None
     max_depth: int | None
+    max_leaves: int | None
     learning_rate: float | None
     subsample: float | None
     colsample_bytree: float | None
@@ -326,6 +363,78 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
     l1: float | None
     l2: float | None
     early_stopping_rounds: int | None
+    loss: Literal["squared", "absolute", "huber", "quantile", "poisson", "tweedie"] | None
+    quantile: float | None
+    huber_delta: float | None
+    tweedie_power: float | None
+    group: str | None
+    ndcg_truncation: int | None
+    monotone: Mapping[str, int] | str | Iterable[str] | None
+    target_statistics: int | None
+    init_model: str | PathLike[str] | None
+
+
+class RandomForestOptions(TypedDict, total=False):
+    """Options, which decide the model.
+
+    Args:
+        label: Column to predict. Required.
+        task: By default the label decides; whole numbers with 3 to 20 values cannot.
+        weights: Column of row weights, each 0 or more.
+        features: Columns to learn from, as names or patterns with * and ?. By default, all others.
+        ignore: Columns to leave out, as names or patterns.
+        categorical: Columns whose numbers are categories, as names or patterns. Text always is.
+        seed: Decides sampling and the validation split. By default 0.
+        metric: What validation measures. By default, the loss or, for ranking, ndcg.
+        validation_ratio: Share of the rows held out for early stopping; 0 trains on all. By default
+            0.1, or 0 for a tiny table.
+        validation_time: Hold out the latest rows by this column, not random ones.
+        validation_group: Hold out whole groups of rows that share a value in this column.
+        class_weights: Multiplies the weight of each row of a class, as class:weight. The word
+            balanced makes all classes weigh the same.
+        max_items: Most items of a list column, or places of a vector column, that become features.
+            The most frequent are kept. By default 4096.
+        num_trees: Trees to average. By default 300.
+        max_depth: Most splits from the root to a leaf: depth 8 has up to 256 leaves. By default 16.
+        min_examples: Fewest rows in a leaf. By default 5.
+        subsample: Rows that each tree draws with replacement, as a share of all. By default 1.
+        colsample_bynode: Share of the features that each split may use. By default the square root
+            of their number for classes, and a third of them for regression.
+    """
+
+    label: str | None
+    task: Literal["classification", "regression", "ranking"] | None
+    weights: str | None
+    features: str | Iterable[str] | None
+    ignore: str | Iterable[str] | None
+    categorical: str | Iterable[str] | None
+    seed: int | None
+    metric: (
+        Literal[
+            "log_loss",
+            "accuracy",
+            "auc",
+            "pr_auc",
+            "rmse",
+            "mae",
+            "huber",
+            "quantile",
+            "poisson",
+            "tweedie",
+            "ndcg",
+        ]
+        | None
+    )
+    validation_ratio: float | None
+    validation_time: str | None
+    validation_group: str | None
+    class_weights: Mapping[Any, float] | str | Iterable[str] | None
+    max_items: int | None
+    num_trees: int | None
+    max_depth: int | None
+    min_examples: int | None
+    subsample: float | None
+    colsample_bynode: float | None
 
 
 class WideAndDeepOptions(TypedDict, total=False):
@@ -339,7 +448,7 @@ class WideAndDeepOptions(TypedDict, total=False):
         ignore: Columns to leave out, as names or patterns.
         categorical: Columns whose numbers are categories, as names or patterns. Text always is.
         seed: Decides sampling and the validation split. By default 0.
-        metric: What validation measures. By default, log_loss or rmse.
+        metric: What validation measures. By default, the loss or, for ranking, ndcg.
         validation_ratio: Share of the rows held out for early stopping; 0 trains on all. By default
             0.1, or 0 for a tiny table.
         validation_time: Hold out the latest rows by this column, not random ones.
@@ -371,13 +480,28 @@ class WideAndDeepOptions(TypedDict, total=False):
     """
 
     label: str | None
-    task: Literal["classification", "regression"] | None
+    task: Literal["classification", "regression", "ranking"] | None
     weights: str | None
     features: str | Iterable[str] | None
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae"] | None
+    metric: (
+        Literal[
+            "log_loss",
+            "accuracy",
+            "auc",
+            "pr_auc",
+            "rmse",
+            "mae",
+            "huber",
+            "quantile",
+            "poisson",
+            "tweedie",
+            "ndcg",
+        ]
+        | None
+    )
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None

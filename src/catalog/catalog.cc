@@ -13,9 +13,11 @@
 #include "features/workflow/stored.h"
 #include "forest/booster.h"
 #include "forest/forest.h"
+#include "forest/random/averaged_trees.h"
 #include "forest/training_cache.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/loader.h"
+#include "headrace/random_forest.h"
 #include "model/learner.h"
 #include "neural/neural_model.h"
 #include "runtime/ranks.h"
@@ -41,9 +43,13 @@ std::unique_ptr<Learner> make(const Json& options) {
 }
 
 constexpr Entry kLearners[] = {
-    {kGbtName, "GradientBoostedTrees", "Gradient boosted trees, for classification and regression.",
+    {kGbtName, "GradientBoostedTrees",
+     "Gradient boosted trees, for classification, regression and ranking.",
      describe_options<GradientBoostedTreesOptions>,
      make<GradientBoostedTrees, GradientBoostedTreesOptions>, Forest::load},
+    {kRandomForestName, "RandomForest", "A random forest, for classification and regression.",
+     describe_options<RandomForestOptions>, make<RandomForest, RandomForestOptions>,
+     AveragedTrees::load},
     {kWideDeepName, "WideAndDeep",
      "A Wide&Deep network with an embedding for each id, for recommenders and click models.",
      describe_options<WideAndDeepOptions>, make<WideAndDeep, WideAndDeepOptions>,

@@ -9,6 +9,23 @@
 #include "features/bin_kernels.h"
 
 namespace headrace {
+namespace {
+
+bool is_well_formed(const Feature& feature) {
+  const auto out_of_order = [](double a, double b) { return !(a < b); };
+  const auto is_a_bin = [&](uint8_t bin) { return bin < feature.bins(); };
+  const bool is_statistic = feature.role == Role::kStatistic;
+  return is_utf8(feature.name) && feature.role <= Role::kComponent &&
+         feature.edges.size() <= kMaxEdges &&
+         std::ranges::adjacent_find(feature.edges, out_of_order) == feature.edges.end() &&
+         (is_statistic || feature.keys.size() <= kMaxCategories) &&
+         feature.keys.size() == feature.categories.size() &&
+         feature.key_bins.size() == (is_statistic ? feature.keys.size() : 0) &&
+         std::ranges::all_of(feature.key_bins, is_a_bin) &&
+         feature.is_item() == (feature.item != kMissingKey);
+}
+
+}  // namespace
 
 std::vector<double> choose_edges(const ColumnSummary& summary) {
   if (!summary.distinct || summary.distinct->size() > kMaxEdges + 1) {
@@ -35,8 +52,18 @@ std::vector<Key> choose_categories(const ColumnSummary& summary) {
   return keys;
 }
 
+uint8_t Feature::bin_of(double number) const {
+  return static_cast<uint8_t>(1 + (std::ranges::lower_bound(edges, number) - edges.begin()));
+}
+
+std::string Feature::title() const {
+  if (!is_item()) return name;
+  return fmt::format("{}[{}]", name, role == Role::kMember ? detail : std::to_string(item - 1));
+}
+
 size_t Feature::memory_bytes() const {
-  size_t bytes = sizeof(Feature) + name.size() + edges.capacity() * sizeof(double) +
+  size_t bytes = sizeof(Feature) + name.size() + detail.size() + key_bins.size() +
+                 edges.capacity() * sizeof(double) +
                  keys.capacity() * (sizeof(Key) + sizeof(std::string));
   for (const std::string& category : categories) bytes += category.size() + 16;
   return bytes;
@@ -52,6 +79,11 @@ void write_features(std::span<const Feature> features,
     out.put(feature.edges);
     out.put(feature.keys);
     out.put(feature.categories);
+    if (feature.role > Role::kCategorical) {
+      out.put(feature.key_bins);
+      out.put(feature.item);
+      out.put(feature.detail);
+    }
     if (out.bytes().size() >= 64 * kKiB) append(std::exchange(out, {}).bytes());
   }
   append(out.bytes());
@@ -65,37 +97,31 @@ std::vector<Feature> read_features(ByteReader& in) {
     feature.edges = in.get_vector<double>();
     feature.keys = in.get_vector<Key>();
     feature.categories = in.get_vector<std::string>();
-    const auto out_of_order = [](double a, double b) { return !(a < b); };
-    in.expect(is_utf8(feature.name) && feature.role <= Role::kCategorical &&
-                  feature.edges.size() <= kMaxEdges && feature.keys.size() <= kMaxCategories &&
-                  feature.keys.size() == feature.categories.size() &&
-                  std::ranges::adjacent_find(feature.edges, out_of_order) == feature.edges.end(),
-              "a feature is malformed");
+    if (feature.role > Role::kCategorical) {
+      feature.key_bins = in.get_vector<uint8_t>();
+      feature.item = in.get<Key>();
+      feature.detail = in.get<std::string>();
+    }
+    in.expect(is_well_formed(feature), "a feature is malformed");
   }
   return features;
 }
 
-Binner::Binner(const Feature& feature) {
-  if (feature.role == Role::kNumerical) {
-    edges_ = feature.edges;
-    edges_.resize(std::bit_ceil(edges_.size() + 1), std::numeric_limits<double>::infinity());
-    return;
-  }
-  slot_keys_.resize(kSlots, kMissingKey);
-  slot_bins_.resize(kSlots, kRareBin);
-  for (size_t i = 0; i < feature.keys.size(); ++i) {
-    size_t slot = feature.keys[i] % kSlots;
-    while (slot_keys_[slot] != kMissingKey) slot = (slot + 1) % kSlots;
-    slot_keys_[slot] = feature.keys[i];
-    slot_bins_[slot] = static_cast<uint8_t>(2 + i);
+Binner::Binner(const Feature& feature) : places_(feature.keys), bins_(feature.key_bins) {
+  if (feature.role == Role::kStatistic) {
+    bins_.push_back(kMissingBin);
+  } else if (feature.role == Role::kCategorical) {
+    for (size_t i = 0; i < feature.keys.size(); ++i) bins_.push_back(static_cast<uint8_t>(2 + i));
+    bins_.push_back(kRareBin);
+  } else {
+    edges_.assign(std::bit_ceil(feature.edges.size() + 1), std::numeric_limits<double>::infinity());
+    std::ranges::copy(feature.edges, edges_.begin());
   }
 }
 
-inline uint8_t Binner::find(Key key, const Key* slot_keys, const uint8_t* slot_bins) {
-  size_t slot = key % kSlots;
-  // Zero if the slot holds this key or none: one branch that is seldom taken, not two that are.
-  while (std::min(slot_keys[slot] ^ key, slot_keys[slot]) != 0) slot = (slot + 1) % kSlots;
-  return slot_bins[slot];
+size_t Binner::memory_bytes(const Feature& feature) {
+  return sizeof(Binner) + 256 + 2 * feature.edges.size() * sizeof(double) +
+         KeyIndex::memory_bytes(feature.keys.size()) + 2 * feature.keys.size();
 }
 
 void Binner::bin(std::span<const double> numbers, uint8_t* bins) const {
@@ -103,8 +129,7 @@ void Binner::bin(std::span<const double> numbers, uint8_t* bins) const {
 }
 
 void Binner::bin(std::span<const Key> keys, uint8_t* bins) const {
-  for (const Key key : keys)
-    *bins++ = key == kMissingKey ? kMissingBin : find(key, slot_keys_.data(), slot_bins_.data());
+  for (const Key key : keys) *bins++ = key == kMissingKey ? kMissingBin : bins_[places_.find(key)];
 }
 
 void Binner::bin(const Batch& batch, size_t column, std::span<double> numbers,
@@ -118,14 +143,8 @@ void Binner::bin(const Batch& batch, size_t column, std::span<double> numbers,
     return;
   }
   const TextColumn text = batch.text(column);
-  const Key* slot_keys = slot_keys_.data();
-  const uint8_t* slot_bins = slot_bins_.data();
   for (size_t row = 0; row < rows; ++row) {
-    if (text.is_missing(row)) {
-      bins[row] = kMissingBin;
-      continue;
-    }
-    bins[row] = find(key_of(text[row]), slot_keys, slot_bins);
+    bins[row] = text.is_missing(row) ? kMissingBin : bins_[places_.find(key_of(text[row]))];
   }
 }
 

@@ -10,6 +10,7 @@
 
 #include "core/bytes.h"
 #include "data/batch.h"
+#include "features/key_index.h"
 #include "features/survey.h"
 
 namespace headrace {
@@ -23,9 +24,17 @@ constexpr size_t kMaxCategories = kMaxBins - 2;
 /// A longer category keeps only this much of its text. Its key tells it apart.
 constexpr size_t kMaxCategoryBytes = 256;
 
-enum class Role : uint8_t { kNumerical = 0, kCategorical = 1 };
+/// The values are stored.
+enum class Role : uint8_t {
+  kNumerical,
+  kCategorical,
+  kStatistic,  ///< A number that was learned for each frequent value of a category.
+  kMember,     ///< 1 if a list holds an item, and otherwise 0.
+  kComponent,  ///< One place of a vector, which is 0 where a sparse one leaves it out.
+};
 
 struct Feature {
+  /// That of its column, which several features may share.
   std::string name;
   Role role = Role::kNumerical;
   /// Rising. A number is in bin 1 + (how many edges are below it).
@@ -33,8 +42,19 @@ struct Feature {
   /// Category `i` is in bin 2 + i. A value is matched by its hash, in `keys`.
   std::vector<std::string> categories;
   std::vector<Key> keys;
+  /// Of a statistic: the bin of each category instead. Other values are in kMissingBin.
+  std::vector<uint8_t> key_bins;
+  /// A member's key, or 1 more than a component's place.
+  Key item = kMissingKey;
+  /// A member's text, or which statistic it is.
+  std::string detail;
 
-  size_t bins() const { return 2 + (role == Role::kNumerical ? edges.size() : keys.size()); }
+  size_t bins() const { return 2 + (role == Role::kCategorical ? keys.size() : edges.size()); }
+  bool is_item() const { return role >= Role::kMember; }
+  /// For a number that is not NaN.
+  uint8_t bin_of(double number) const;
+  /// What people know it by: "tags[red]" or "vector[3]" for an item, and otherwise its name.
+  std::string title() const;
   Reading reading() const { return role == Role::kNumerical ? Reading::kNumber : Reading::kText; }
   size_t memory_bytes() const;
 };
@@ -61,16 +81,14 @@ class Binner {
   void bin(std::span<const double> numbers, uint8_t* bins) const;
   void bin(std::span<const Key> keys, uint8_t* bins) const;
 
-  static constexpr size_t kMostBytes = 10 * 1024;
+  static size_t memory_bytes(const Feature& feature);
+  /// Of a numerical or categorical feature.
+  static constexpr size_t kMostBytes = 13 * 1024;
 
  private:
-  static constexpr size_t kSlots = 1024;
-
-  static uint8_t find(Key key, const Key* slot_keys, const uint8_t* slot_bins);
-
-  std::vector<double> edges_;   // Padded with infinity to a power of two.
-  std::vector<Key> slot_keys_;  // An open hash table.
-  std::vector<uint8_t> slot_bins_;
+  std::vector<double> edges_;  // Padded with infinity to a power of two.
+  KeyIndex places_;
+  std::vector<uint8_t> bins_;  // By place.
 };
 
 }  // namespace headrace

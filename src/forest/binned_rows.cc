@@ -72,6 +72,12 @@ BinBlocks BinnedRows::read(const Tile& tile) const {
   return blocks;
 }
 
+size_t binning_least_memory(std::span<const Feature> features) {
+  size_t bytes = sizeof(Workspace);
+  for (const Feature& feature : features) bytes += Binner::memory_bytes(feature);
+  return bytes;
+}
+
 size_t binning_least_memory(size_t features) {
   return features * Binner::kMostBytes + sizeof(Workspace);
 }

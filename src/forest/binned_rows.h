@@ -60,6 +60,8 @@ void bin_rows(Context& context, Source& source, PieceRange pieces,
               std::span<const Feature> features, BinnedRows& out, const BinningHooks& hooks = {});
 
 /// Memory that `bin_rows` needs on one thread, beside the source's own and the hooks'.
+size_t binning_least_memory(std::span<const Feature> features);
+/// The same for that many columns of numbers or categories, whose bins are not known yet.
 size_t binning_least_memory(size_t features);
 
 }  // namespace headrace

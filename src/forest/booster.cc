@@ -22,7 +22,7 @@ size_t widest_row(size_t features, size_t outputs) {
 }
 
 GrowOptions grow_options(const GradientBoostedTreesOptions& options, const TrainingData& data) {
-  GrowOptions grow{.max_depth = options.max_depth,
+  GrowOptions grow{.max_depth = options.max_depth.value_or(1),
                    .min_examples = options.min_examples,
                    .l1 = std::ldexp(options.l1, -data.weight_exponent),
                    .l2 = std::ldexp(options.l2, -data.weight_exponent),
@@ -44,7 +44,7 @@ size_t least_for_growing(size_t features, size_t outputs, int max_depth) {
 size_t Booster::least_memory(size_t features, size_t outputs,
                              const GradientBoostedTreesOptions& options) {
   return Evaluator::memory_bytes(kScoreBits) +
-         least_for_growing(features, outputs, options.max_depth) +
+         least_for_growing(features, outputs, options.max_depth.value_or(1)) +
          Gradients::bytes_per_worker(outputs) + kLeastTreeRoom;
 }
 
@@ -77,10 +77,7 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
   for (const LabelledRows& table : data.tables) {
     scores_.push_back(context.make_store(outputs_ * table.rows() * sizeof(float)));
   }
-  const bool splits_at_random = options.validation_ratio > 0 && !training_.held_out;
-  if (splits_at_random) training_.held_out = context.make_store(training_.rows());
   make_room_for_trees(0, 0);
-  if (splits_at_random) hold_out_rows();
   find_initial_scores();
 }
 
@@ -91,7 +88,7 @@ void Booster::start_grower(size_t spare, int most_workers) {
   tiler_.emplace(context_, Tiler::least_memory(widest) + spare / 8, widest);
   tiler_->limit_workers(most_workers);
   grower_.emplace(context_, *tiler_, data_.features, training_.bins, grow_options(options_, data_),
-                  Grower::least_memory(features, options_.max_depth) + spare / 8 * 5);
+                  Grower::least_memory(features, options_.max_depth.value_or(1)) + spare / 8 * 5);
 }
 
 // What is written most often comes first, and stays in memory longest.
@@ -123,7 +120,8 @@ void Booster::make_room_for_trees(size_t bytes, size_t trees) {
     grower_.reset();
     tiler_.reset();
     trim_heap();
-    const size_t least = least_for_growing(data_.features.size(), outputs_, options_.max_depth);
+    const size_t least =
+        least_for_growing(data_.features.size(), outputs_, options_.max_depth.value_or(1));
     if (budget.available() < least + bytes) {
       // Asks for what the whole run will need, so that the figure in the error does.
       const size_t whole =
@@ -137,15 +135,6 @@ void Booster::make_room_for_trees(size_t bytes, size_t trees) {
   }
   context_.share_memory(room() - std::min(room(), wanted), stores());
   tree_room_ = budget.reserve(wanted, "hold the trees");
-}
-
-void Booster::hold_out_rows() {
-  tiler_->run(training_.rows(), 1, [&](const Tile& tile) {
-    auto* flags = reinterpret_cast<uint8_t*>(tile.buffer.data());
-    hold_out_at_random(options_.seed, options_.validation_ratio.value_or(0),
-                       training_.first_row + tile.first, {flags, tile.rows});
-    training_.held_out->write(tile.first, tile.rows, flags);
-  });
 }
 
 void Booster::find_initial_scores() {

@@ -43,7 +43,6 @@ class Booster final : public Resumable {
   void start_grower(size_t spare, int most_workers);
   std::vector<BlockStore*> stores();
   void make_room_for_trees(size_t bytes, size_t trees);
-  void hold_out_rows();
   void find_initial_scores();
   void replay();
   double validate(std::span<const Tree> round);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "core/math.h"
-
 namespace headrace {
 namespace {
 
@@ -23,12 +21,8 @@ std::vector<std::vector<FlatTrees>> flatten(std::span<const Tree> trees, size_t 
 
 }  // namespace
 
-FewRowsScorer::FewRowsScorer(std::span<const Feature> features, std::span<const Tree> trees,
-                             size_t outputs)
-    : trees_(trees),
-      outputs_(outputs),
-      binners_(features.begin(), features.end()),
-      flat_(flatten(trees, outputs)) {}
+FewRowsScorer::FewRowsScorer(std::span<const Tree> trees, size_t outputs)
+    : trees_(trees), outputs_(outputs), flat_(flatten(trees, outputs)) {}
 
 // Several trees go down together, so that their loads overlap.
 void FewRowsScorer::walk(const uint8_t* bins, float* scores, size_t stride) const {
@@ -49,21 +43,14 @@ void FewRowsScorer::walk(const uint8_t* bins, float* scores, size_t stride) cons
   }
 }
 
-void FewRowsScorer::add_to(size_t rows, std::span<const InputValues> values, float* scores) const {
-  const size_t stride = round_up(std::max<size_t>(binners_.size(), 1), 4);
-  std::vector<uint8_t> bins(rows * stride);
-  std::vector<uint8_t> column(rows);
-  BinBlocks blocks{.stride = stride};
-  for (size_t f = 0; f < binners_.size(); ++f) {
-    values[f].keys.empty() ? binners_[f].bin(values[f].numbers, column.data())
-                           : binners_[f].bin(values[f].keys, column.data());
-    for (size_t row = 0; row < rows; ++row) bins[row * stride + f] = column[row];
-    blocks.columns.push_back(bins.data() + f);
-  }
+void FewRowsScorer::add_to(std::span<const uint8_t> bins, size_t stride, float* scores) const {
+  const size_t rows = bins.size() / stride;
   if (rows < kFewestFlatRows || flat_.empty() || !FlatTrees::is_supported()) {
     for (size_t row = 0; row < rows; ++row) walk(&bins[row * stride], scores + row, rows);
     return;
   }
+  BinBlocks blocks{.stride = stride};
+  for (size_t f = 0; f < stride; ++f) blocks.columns.push_back(bins.data() + f);
   std::vector<std::byte> room(2 * stride * FlatTrees::kBlockRows);
   for (size_t output = 0; output < outputs_; ++output) {
     for (const FlatTrees& flat : flat_[output])

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "forest/flat_trees.h"
-#include "model/input_values.h"
 
 namespace headrace {
 
@@ -13,17 +12,16 @@ namespace headrace {
 class FewRowsScorer {
  public:
   /// `trees` must outlive it.
-  FewRowsScorer(std::span<const Feature> features, std::span<const Tree> trees, size_t outputs);
+  FewRowsScorer(std::span<const Tree> trees, size_t outputs);
 
-  /// Adds to `scores`, which are shaped [outputs, rows].
-  void add_to(size_t rows, std::span<const InputValues> values, float* scores) const;
+  /// Adds to `scores`, which are shaped [outputs, rows]. `bins` are shaped [rows, stride].
+  void add_to(std::span<const uint8_t> bins, size_t stride, float* scores) const;
 
  private:
   void walk(const uint8_t* bins, float* scores, size_t stride) const;
 
   std::span<const Tree> trees_;
   size_t outputs_;
-  std::vector<Binner> binners_;
   // For each output. Empty if some tree cannot be laid out so.
   std::vector<std::vector<FlatTrees>> flat_;
 };

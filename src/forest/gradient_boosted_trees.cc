@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "core/hash.h"
 #include "core/options.h"
 #include "core/text.h"
 #include "forest/booster.h"
 #include "forest/forest.h"
-#include "forest/training_cache.h"
+#include "forest/preparation.h"
 #include "model/learner.h"
 #include "model/roles.h"
 #include "runtime/ranks.h"
@@ -27,26 +26,17 @@ GradientBoostedTreesOptions resolve(GradientBoostedTreesOptions options, const T
   return options;
 }
 
-// What may not change when a run is resumed.
-Json fixed_options(const GradientBoostedTreesOptions& options) {
-  Json fixed = options_to_json(options);
-  fixed.erase("num_trees");
-  return fixed;
-}
-
-// What a checkpoint must have been made from.
-Json data_identity(const TrainingData& data) {
-  Json identity = {{"the number of rows", data.all_rows}};
-  for (const auto& [name, digest] : data.digests) identity[name] = to_hex(digest);
-  return identity;
-}
-
 }  // namespace
 
 GradientBoostedTrees::GradientBoostedTrees(GradientBoostedTreesOptions options)
     : options_(std::move(options)) {
   check_options(options_);
   check_learner_options(options_);
+  options_.max_depth = options_.max_depth.value_or(options_.max_leaves ? 15 : 6);
+}
+
+std::optional<Workflow> GradientBoostedTrees::inherited_workflow() const {
+  return workflow_of_model(options_.init_model);
 }
 
 Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
@@ -54,29 +44,22 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                                 const TrainResources& resources) const {
   choose_validation_ratio(options_, 0, validation_data != nullptr);  // Refuses a conflict early.
   check_ranks_agree(context.comm(), options_to_json(options_));
-  Json known_options = fixed_options(options_);
-  known_options.erase("metric");
-  if (options_.task.empty()) known_options.erase("task");
-  if (!options_.validation_ratio) known_options.erase("validation_ratio");
-  Checkpoint checkpoint(context, resources, std::string(kGbtName), known_options,
-                        fixed_options({}));
-
-  CachePlace cache{resources.cache, !resources.cache.empty()};
-  if (cache.shared) make_local_path("cache", cache.folder);
-  if (!cache.shared) cache.folder = checkpoint.cache_folder();
-  TrainingData binned = load_training_data(
-      context, data.source(), validation_data != nullptr ? &validation_data->source() : nullptr,
-      options_, cache,
-      [&](size_t features) { return Booster::least_memory(features, 1, options_); });
+  Checkpoint checkpoint(context, resources, std::string(kGbtName),
+                        fixed_options(options_to_json(options_), false),
+                        options_to_json(GradientBoostedTreesOptions()));
+  const ReadingPlan plan{
+      options_, [&](size_t features) { return Booster::least_memory(features, 1, options_); }};
+  TrainingData binned = prepare_rows(context, data, validation_data, plan, resources, checkpoint);
 
   const GradientBoostedTreesOptions options = resolve(options_, binned);
   context.progress().info(describe_validation(options));
+  hold_out_rows(context, binned, options);
   Booster booster(context, binned, options);
   const std::string unit = binned.label.outputs() > 1 ? "rounds" : "trees";
   checkpoint.run(
       booster,
       {"Boosting", static_cast<uint64_t>(options.num_trees.value_or(0)), unit, "num_trees"},
-      fixed_options(options), data_identity(binned));
+      fixed_options(options_to_json(options), true), data_identity(binned));
 
   ModelInfo info{.learner = std::string(kGbtName),
                  .options = std::make_shared<Json>(options_to_json(options)),
@@ -90,8 +73,8 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
         "min_examples, which is {}.",
         options.min_examples));
   }
-  return Model(std::make_shared<Forest>(std::move(info), std::move(binned.features),
-                                        booster.initial_scores(), std::move(trees)));
+  return Model(Forest::make(std::move(info), std::move(binned.features), booster.initial_scores(),
+                            std::move(trees)));
 }
 
 }  // namespace headrace

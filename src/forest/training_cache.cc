@@ -96,10 +96,9 @@ std::optional<Snapshot> find_entry(Context& context, const std::string& folder,
 }  // namespace
 
 TrainingData load_training_data(Context& context, Source& source, Source* validation,
-                                const LearnerOptions& options, const CachePlace& place,
-                                const std::function<size_t(size_t)>& needed_later) {
+                                const ReadingPlan& plan, const CachePlace& place) {
   const auto read = [&](const MakeStore& make_store) {
-    return read_training_data(context, source, validation, options, make_store, needed_later);
+    return read_training_data(context, source, validation, plan, make_store);
   };
   const auto on_scratch = [&](const std::string&, uint64_t size) {
     return context.make_store(size);
@@ -107,10 +106,10 @@ TrainingData load_training_data(Context& context, Source& source, Source* valida
   // Each rank needs an entry of its own, and only a shared cache has room for several.
   if (place.folder.empty() || (!place.shared && context.comm().size() > 1)) return read(on_scratch);
 
-  const std::string key = cache_key(context, source, validation, options);
+  const std::string key = cache_key(context, source, validation, plan.options);
   const std::string folder = place.shared ? join_path(place.folder, key) : place.folder;
   if (const auto entry = find_entry(context, folder, key)) {
-    TrainingData data = decode(context, *entry, needed_later);
+    TrainingData data = decode(context, *entry, plan.needed_later);
     context.progress().info(fmt::format("Using the binned data in {}.", quote(folder)));
     announce(context, data);
     return data;

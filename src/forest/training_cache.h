@@ -18,8 +18,7 @@ struct CachePlace {
 /// `read_training_data`, through the cache. An entry that is stale, damaged or being written by
 /// another run costs only the time to read the source.
 TrainingData load_training_data(Context& context, Source& source, Source* validation,
-                                const LearnerOptions& options, const CachePlace& place,
-                                const std::function<size_t(size_t features)>& needed_later);
+                                const ReadingPlan& plan, const CachePlace& place);
 
 /// Removes a cache that is not shared, and its folder.
 void remove_training_cache(FileSystem& files, const std::string& folder);

@@ -366,16 +366,15 @@ class Reader {
 }  // namespace
 
 TrainingData read_training_data(Context& context, Source& source, Source* validation,
-                                const LearnerOptions& options, const MakeStore& make_store,
-                                const std::function<size_t(size_t)>& needed_later) {
+                                const ReadingPlan& plan, const MakeStore& make_store) {
   check_ranks_agree(context.comm(), {{"whether there is validation data", validation != nullptr}});
-  Reader reader(context, source, options);
+  Reader reader(context, source, plan.options);
   if (validation != nullptr) reader.check_columns(*validation);
   const size_t features = reader.most_features();
   const size_t for_reading =
       std::max(source.least_memory(), validation != nullptr ? validation->least_memory() : 0) +
       std::max(survey_least_memory(), binning_least_memory(features) + sizeof(Workspace));
-  const size_t for_passes = std::max(for_reading, needed_later(features));
+  const size_t for_passes = std::max(for_reading, plan.needed_later(features));
   context.budget().require(TrainingData::memory_bytes(features) + for_passes,
                            "train on " + source.description());
   return reader.read(validation, make_store, for_passes);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "forest/labelled_rows.h"
-#include "headrace/learner.h"
+#include "headrace/forest_options.h"
 #include "model/label.h"
 
 namespace headrace {
@@ -38,11 +38,17 @@ struct TrainingData {
 using MakeStore =
     std::function<std::unique_ptr<BlockStore>(const std::string& part, uint64_t size)>;
 
+/// What a learner wants of its data.
+struct ReadingPlan {
+  ForestOptions options;
+  /// The least memory that it trains in, with that many features.
+  std::function<size_t(size_t features)> needed_later;
+};
+
 /// `validation` may be null. Before it reads a row it refuses a budget that is too small for
-/// itself, or for `needed_later(features)`. Tells the user the roles of the columns.
+/// itself, or for what is needed later. Tells the user the roles of the columns.
 TrainingData read_training_data(Context& context, Source& source, Source* validation,
-                                const LearnerOptions& options, const MakeStore& make_store,
-                                const std::function<size_t(size_t features)>& needed_later);
+                                const ReadingPlan& plan, const MakeStore& make_store);
 
 /// Shows the notes and the warnings.
 void announce(Context& context, const TrainingData& data);

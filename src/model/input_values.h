@@ -12,7 +12,7 @@
 namespace headrace {
 
 /// The values are stored.
-enum class InputKind : uint8_t { kNumber, kCategory, kList };
+enum class InputKind : uint8_t { kNumber, kCategory, kList, kVector };
 
 struct InputColumn {
   std::string name;
@@ -26,11 +26,11 @@ struct InputColumn {
 ColumnRequest request_for(Source& source, const InputColumn& input);
 
 struct InputValues {
-  /// NaN where one is missing.
+  /// NaN where one is missing. For vectors, the value that goes with each key.
   std::vector<double> numbers;
-  /// Of the values' text, as Reading::kText spells it.
+  /// Of the values' text, as Reading::kText spells it. For vectors, 1 more than each place.
   std::vector<Key> keys;
-  /// Where each list starts in `keys`, and where the last ends.
+  /// Where each list or vector starts in `keys`, and where the last ends.
   std::vector<int64_t> offsets;
 
   /// Replaces the values by those of a column that was read by its `request_for`.

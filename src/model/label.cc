@@ -91,7 +91,12 @@ void set_number_classes(Label& label, ColumnType type, const std::map<Key, std::
 
 }  // namespace
 
+std::string Label::task() const {
+  return is_classification() ? "classification" : is_ranking() ? "ranking" : "regression";
+}
+
 std::string Label::describe() const {
+  if (is_ranking()) return fmt::format("Label: {}, ranking within {}", quote(name), quote(group));
   return fmt::format("Label: {}, {}{}", quote(name), task(),
                      is_classification() ? " into " + quote_list(classes) : "");
 }
@@ -171,6 +176,9 @@ void write_label(ByteWriter& out, const Label& label) {
   out.put(to_string(label.type));
   out.put(label.classes);
   out.put(label.offset);
+  out.put(label.objective);
+  out.put(label.parameter);
+  out.put(label.group);
 }
 
 Label read_label(ByteReader& in) {
@@ -182,6 +190,13 @@ Label read_label(ByteReader& in) {
   }
   label.classes = in.get_vector<std::string>();
   label.offset = in.get<double>();
+  label.objective = in.get<Objective>();
+  label.parameter = in.get<double>();
+  label.group = in.get<std::string>();
+  in.expect(
+      label.objective <= (label.is_classification() ? Objective::kUsual : Objective::kRanking) &&
+          label.parameter >= 0 && label.parameter <= kLargestTarget && is_utf8(label.group),
+      "the label's objective is malformed");
   in.expect(label.type != ColumnType::kUnsupported && label.classes.size() != 1 &&
                 label.classes.size() <= kMostDistinct && std::isfinite(label.offset) &&
                 (label.is_classification() || label.type == ColumnType::kFloat),

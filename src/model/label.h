@@ -13,6 +13,17 @@
 
 namespace headrace {
 
+/// What a model of numbers minimizes. The values are stored.
+enum class Objective : uint8_t {
+  kUsual,  ///< The squared error or, for classes, the log loss.
+  kAbsolute,
+  kHuber,
+  kQuantile,
+  kPoisson,
+  kTweedie,
+  kRanking,
+};
+
 struct Label {
   std::string name;
   /// kBoolean, kInteger, kFloat or kText. Regression is kFloat.
@@ -21,9 +32,19 @@ struct Label {
   std::vector<std::string> classes;
   /// Regression targets and scores are relative to this, so that floats keep their digits.
   double offset = 0;
+  Objective objective = Objective::kUsual;
+  /// Huber's delta, the quantile, Tweedie's power or the truncation of NDCG.
+  double parameter = 0;
+  /// For ranking: the column within whose values rows are compared.
+  std::string group;
 
+  /// Whether a score is the logarithm of the prediction. Then there is no offset.
+  bool predicts_exponent() const {
+    return objective == Objective::kPoisson || objective == Objective::kTweedie;
+  }
+  bool is_ranking() const { return objective == Objective::kRanking; }
   bool is_classification() const { return !classes.empty(); }
-  std::string task() const { return is_classification() ? "classification" : "regression"; }
+  std::string task() const;
   /// Scores for each row: one, or one for each class if there are more than two.
   size_t outputs() const { return classes.size() > 2 ? classes.size() : 1; }
   Reading reading() const;

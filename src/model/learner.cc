@@ -2,7 +2,10 @@
 
 #include "core/error.h"
 #include "core/options.h"
+#include "core/text.h"
+#include "features/workflow/stored.h"
 #include "features/workflow/transform.h"
+#include "model/predictor.h"
 #include "runtime/ranks.h"
 
 namespace headrace {
@@ -42,6 +45,23 @@ Model train_with(const Learner& learner, const Workflow* workflow, const Dataset
   return train_in_job(learner, transform_for_training(fitted, data, resources),
                       held_out ? &*held_out : nullptr, resources)
       .with_workflow(fitted);
+}
+
+std::optional<Workflow> workflow_of_model(std::string folder) {
+  if (folder.empty()) return std::nullopt;
+  const auto files = file_system_for(folder);
+  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
+  if (!has_workflow(snapshot)) return std::nullopt;
+  return read_workflow(snapshot, files->is_remote());
+}
+
+Snapshot open_init_model(Context& context, std::string folder, std::string_view learner) {
+  Snapshot snapshot = open_intact(context.files_for(folder), folder, kModelKind, {});
+  if (const std::string found = ModelInfo::load(snapshot).learner; found != learner) {
+    fail<OptionError>("init_model {} was made by learner {}. Name a model of {}.", quote(folder),
+                      quote(found), quote(learner));
+  }
+  return snapshot;
 }
 
 Model train_in(Context& context, const Learner& learner, const Dataset& data,

@@ -7,6 +7,7 @@
 #include "comm/communicator.h"
 #include "core/json.h"
 #include "headrace/learner.h"
+#include "runtime/snapshot.h"
 
 namespace headrace {
 
@@ -14,6 +15,12 @@ namespace headrace {
 /// into the model.
 Model train_with(const Learner& learner, const Workflow* workflow, const Dataset& data,
                  const Dataset* validation_data, const TrainResources& resources);
+
+/// The workflow of the model in `folder`, which may be empty.
+std::optional<Workflow> workflow_of_model(std::string folder);
+
+/// Opens the `init_model` of `learner`. Throws OptionError if another has made it.
+Snapshot open_init_model(Context& context, std::string folder, std::string_view learner);
 
 /// `validation_data` may be null.
 Model train_in(Context& context, const Learner& learner, const Dataset& data,

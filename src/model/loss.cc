@@ -31,7 +31,8 @@ size_t likeliest_class(std::span<const float* const> scores, size_t row) {
 void predict_row(const Label& label, std::span<const float* const> scores, size_t row,
                  double* out) {
   if (!label.is_classification()) {
-    out[0] = label.offset + scores[0][row];
+    out[0] =
+        label.predicts_exponent() ? portable_exp(scores[0][row]) : label.offset + scores[0][row];
     return;
   }
   const size_t best = likeliest_class(scores, row);
@@ -46,6 +47,17 @@ void predict_row(const Label& label, std::span<const float* const> scores, size_
     sum += out[k] = portable_exp(double{scores[k][row]} - scores[best][row]);
   }
   for (size_t k = 0; k < scores.size(); ++k) out[k] /= sum;
+}
+
+void scores_for(const Label& label, const double* prediction, float* scores, size_t stride) {
+  const auto log_of = [&](size_t k) { return portable_log(std::max(prediction[k], 1e-15)); };
+  if (label.classes.size() == 2) {
+    scores[0] = static_cast<float>(log_of(1) - log_of(0));
+    return;
+  }
+  const bool takes_logs = label.is_classification() || label.predicts_exponent();
+  for (size_t k = 0; k < label.outputs(); ++k)
+    scores[k * stride] = static_cast<float>(takes_logs ? log_of(k) : prediction[k] - label.offset);
 }
 
 double log_loss(std::span<const float* const> scores, size_t row, size_t target) {

@@ -29,6 +29,9 @@ std::vector<float> initial_scores(const Label& label, std::span<const double> to
 /// Fills `out` with a row's value, or with a probability for each class.
 void predict_row(const Label& label, std::span<const float* const> scores, size_t row, double* out);
 
+/// The other way: sets `scores[k * stride]` for each output. A probability of 0 becomes 1e-15.
+void scores_for(const Label& label, const double* prediction, float* scores, size_t stride);
+
 /// The class with the highest probability: the first, if there is a tie.
 size_t likeliest_class(std::span<const float* const> scores, size_t row);
 

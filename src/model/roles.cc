@@ -30,6 +30,11 @@ void check_learner_options(const LearnerOptions& options) {
     fail<OptionError>("{} is the label, so it cannot also be {}.", quote(options.label),
                       options.weights == options.label ? "the weights" : "one of the features");
   }
+  if (options.task == "ranking" && options.group.empty()) {
+    fail<OptionError>(
+        "task is 'ranking', which needs the option group of learner 'gbt'. Set it to the column of "
+        "the query or user.");
+  }
   const bool by_time = !options.validation_time.empty();
   const bool by_group = !options.validation_group.empty();
   if (options.validation_time == options.label || options.validation_group == options.label) {

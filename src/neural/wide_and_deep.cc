@@ -5,7 +5,7 @@
 
 #include "core/options.h"
 #include "core/text.h"
-#include "features/workflow/stored.h"
+#include "model/learner.h"
 #include "model/roles.h"
 #include "neural/trainer.h"
 #include "runtime/ranks.h"
@@ -18,14 +18,9 @@ constexpr int kEpochsWithEarlyStopping = 100;
 
 // The model that a run goes on from. Its tables stay in their files.
 struct InitModel {
-  InitModel(Context& context, std::string folder) {
-    const Snapshot snapshot = open_intact(context.files_for(folder), folder, kModelKind, {});
-    ModelInfo info = ModelInfo::load(snapshot);
-    if (info.learner != kWideDeepName) {
-      fail<OptionError>("init_model {} was made by learner {}. Name a model of {}.", quote(folder),
-                        quote(info.learner), quote(kWideDeepName));
-    }
-    predictor = NeuralModel::load(std::move(info), snapshot, [&](size_t bytes) {
+  InitModel(Context& context, const std::string& folder) {
+    const Snapshot snapshot = open_init_model(context, folder, kWideDeepName);
+    predictor = NeuralModel::load(ModelInfo::load(snapshot), snapshot, [&](size_t bytes) {
       reservation = context.budget().reserve(bytes, "load init_model");
     });
   }
@@ -108,12 +103,7 @@ WideAndDeep::WideAndDeep(WideAndDeepOptions options) : options_(std::move(option
 }
 
 std::optional<Workflow> WideAndDeep::inherited_workflow() const {
-  if (options_.init_model.empty()) return std::nullopt;
-  std::string folder = options_.init_model;
-  const auto files = file_system_for(folder);
-  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
-  if (!has_workflow(snapshot)) return std::nullopt;
-  return read_workflow(snapshot, files->is_remote());
+  return workflow_of_model(options_.init_model);
 }
 
 Model WideAndDeep::fit(Context& context, const Dataset& data, const Dataset* validation_data,

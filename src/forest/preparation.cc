@@ -1,0 +1,53 @@
+#include "forest/preparation.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/hash.h"
+#include "forest/training_cache.h"
+#include "model/validation.h"
+
+namespace headrace {
+
+TrainingData prepare_rows(Context& context, const Dataset& data, const Dataset* validation_data,
+                          const ReadingPlan& plan, const TrainResources& resources,
+                          const Checkpoint& checkpoint) {
+  CachePlace cache{resources.cache, !resources.cache.empty()};
+  if (cache.shared) make_local_path("cache", cache.folder);
+  if (!cache.shared) cache.folder = checkpoint.cache_folder();
+  return load_training_data(context, data.source(),
+                            validation_data != nullptr ? &validation_data->source() : nullptr, plan,
+                            cache);
+}
+
+void hold_out_rows(Context& context, TrainingData& data, const LearnerOptions& options) {
+  LabelledRows& table = data.tables[0];
+  if (options.validation_ratio.value_or(0) == 0 || table.held_out) return;
+  table.held_out = context.make_store(table.rows());
+  Tiler tiler(context, 0, 1);
+  table.held_out->keep_in_memory(context.budget().available() / 8);
+  tiler.run(table.rows(), 1, [&](const Tile& tile) {
+    auto* flags = reinterpret_cast<uint8_t*>(tile.buffer.data());
+    hold_out_at_random(options.seed, options.validation_ratio.value_or(0),
+                       table.first_row + tile.first, {flags, tile.rows});
+    table.held_out->write(tile.first, tile.rows, flags);
+  });
+}
+
+Json data_identity(const TrainingData& data) {
+  Json identity = {{"the number of rows", data.all_rows}};
+  for (const auto& [name, digest] : data.digests) identity[name] = to_hex(digest);
+  return identity;
+}
+
+Json fixed_options(Json options, bool is_resolved) {
+  options.erase("num_trees");
+  if (is_resolved) return options;
+  options.erase("metric");
+  Json known = Json::object();
+  for (const auto& [name, value] : options.items()) {
+    if (!value.is_null() && !(name == "task" && value == "")) known[name] = value;
+  }
+  return known;
+}
+
+}  // namespace headrace
