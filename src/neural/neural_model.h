@@ -39,6 +39,8 @@ class NeuralModel final : public Predictor {
 
   const NeuralSchema& schema() const { return schema_; }
   const NeuralWeights& weights() const { return weights_; }
+  /// What `open_tables_within` takes at the least.
+  size_t least_table_bytes() const;
 
   const std::vector<InputColumn>& inputs() const override { return inputs_; }
   void describe(Json& description) const override;
@@ -62,7 +64,6 @@ class NeuralModel final : public Predictor {
   std::vector<ColumnRequest> requests(Source& source) const;
   std::string uri_of(const std::string& prefix, size_t table) const;
   void open(const std::function<NeuralTables()>& make) const;
-  size_t least_table_bytes() const;
   NeuralTables thaw(const std::shared_ptr<Context>& context, const Context& caller) const;
   const NeuralTables& opened() const;
   void score_rows(size_t first, size_t count, std::span<const InputValues> values, float* scores,

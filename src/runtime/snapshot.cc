@@ -88,6 +88,16 @@ ByteReader Snapshot::reader(const std::string& part) const {
           opened->name()};
 }
 
+Snapshot Snapshot::under(std::string_view prefix) const {
+  Snapshot inner = *this;
+  inner.entries_.clear();
+  inner.parts_.clear();
+  for (const auto& [name, file] : parts_) {
+    if (name.starts_with(prefix)) inner.parts_[name.substr(prefix.size())] = file;
+  }
+  return inner;
+}
+
 Snapshot open_intact(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
                      const Resources& resources) {
   std::vector<std::string> damage;

@@ -84,6 +84,9 @@ class Snapshot {
   std::string read(const std::string& part) const;
   ByteReader reader(const std::string& part) const;
 
+  /// The parts whose names start with `prefix`, under the rest of their names. It has no `entries`.
+  Snapshot under(std::string_view prefix) const;
+
  private:
   FileSystem* files_ = nullptr;
   std::vector<StoredPart> entries_;
