@@ -9,6 +9,7 @@
 #include "capsules.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "data/vectors.h"
 
 namespace headrace::python {
 namespace {
@@ -112,6 +113,17 @@ ArrowColumn in_rows(const ArrowColumn& items, int64_t rows, int32_t width) {
                                  {items.data})};
 }
 
+ArrowColumn in_vectors(const ArrowColumn& values, const ArrowColumn& indices,
+                       const ArrowColumn& offsets, int32_t size) {
+  if (offsets.data->length == 0) fail<DataError>("The sparse matrix has no indptr. Make it again.");
+  const ArrayPointer vectors =
+      make_sparse_vectors(size, *arrow::MakeArray(offsets.data), *arrow::MakeArray(indices.data),
+                          *arrow::MakeArray(values.data), arrow::system_memory_pool());
+  // SciPy lets its users set offsets that lead anywhere.
+  check(vectors->ValidateFull());
+  return {vectors->data()};
+}
+
 nb::capsule to_stream(std::shared_ptr<arrow::RecordBatch> batch) {
   check(batch->Validate());
   nb::capsule capsule = empty_capsule<ArrowArrayStream>();
@@ -158,6 +170,7 @@ void bind_columns(nb::module_& module) {
       .def_static("from_text", from_text)
       .def("in_lists", in_lists, nb::arg(), nb::arg().none(), nb::arg())
       .def("in_rows", in_rows)
+      .def("in_vectors", in_vectors)
       .def("decoded_by", decoded_by);
   module.def("stream_of_columns", stream_of_columns);
   module.def("stream_of_batch", stream_of_batch);

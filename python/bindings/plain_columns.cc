@@ -96,6 +96,7 @@ std::optional<size_t> read_plain_columns(std::span<const InputColumn> inputs,
   std::optional<size_t> rows;
   values.resize(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].kind == InputKind::kVector) return std::nullopt;
     PyObject* column = PyDict_GetItem(columns.ptr(), names[i].ptr());
     const nb::object sequence =
         column != nullptr ? as_sequence(column, inputs[i].kind) : nb::object();

@@ -1,4 +1,4 @@
-"""Turns NumPy arrays, pandas series and lists into Arrow columns, without pyarrow."""
+"""Turns NumPy arrays, pandas series, sparse matrices and lists into Arrow columns, without pyarrow."""
 
 from __future__ import annotations
 
@@ -44,9 +44,17 @@ def to_stream(columns: Iterable[tuple[object, object]]) -> object:
     )
 
 
+def is_sparse(values: object) -> bool:
+    """Return whether this is one of SciPy's sparse matrices or arrays."""
+    sparse = sys.modules.get("scipy.sparse")
+    return bool(sparse and sparse.issparse(values))
+
+
 def _to_column(name: str, values: Any) -> Column:
     if isinstance(values, np.ndarray):
         return _from_array(name, values)
+    if is_sparse(values):
+        return _from_sparse(name, values)
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(
         values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray
@@ -109,6 +117,28 @@ def _from_array(name: str, array: NDArray[Any]) -> Column:
     if missing is not None:
         return _from_objects(name, np.where(missing, np.array(None), array.astype(object)))
     return Column.from_text(name, array) if kind in "SU" else _from_objects(name, array)
+
+
+def _from_sparse(name: str, matrix: Any) -> Column:
+    if matrix.ndim != 2 or matrix.shape[1] >= 2**31 or matrix.dtype.kind not in "biuf":
+        raise DataError(
+            f"Column {name!r} is a sparse array of {matrix.dtype} with shape {matrix.shape}, but "
+            "must hold real numbers in rows and fewer than 2**31 columns. Reshape or convert it."
+        )
+    rows = matrix.tocsr()
+    column = _vectors(rows)  # First, since it checks the offsets that SciPy would trust.
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+        column = _vectors(rows)
+    return column
+
+
+def _vectors(rows: Any) -> Column:
+    # The engine widens values batch by batch, and allows for them to double.
+    values = rows.data if rows.data.itemsize >= 4 else rows.data.astype(np.float32)
+    indices, offsets = _numbers(rows.indices, None), _numbers(rows.indptr, None)
+    return _numbers(values, None).in_vectors(indices, offsets, rows.shape[1])
 
 
 def _column(arrow_format: str, values: NDArray[Any], rows: int, missing: Mask) -> Column:

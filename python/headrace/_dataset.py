@@ -45,7 +45,11 @@ class _Frame(Protocol):
     def items(self) -> Any: ...
 
 
-Data: TypeAlias = Path | Sequence[Path] | _ArrowStream | _ArrowBatch | _Frame
+class _Sparse(Protocol):
+    def tocsr(self) -> Any: ...
+
+
+Data: TypeAlias = Path | Sequence[Path] | _ArrowStream | _ArrowBatch | _Frame | _Sparse
 
 _PATH_TYPES = (str, bytes, os.PathLike)
 _MERLINS_TUNING = (
@@ -65,10 +69,11 @@ class Dataset:
     Wherever a ``Dataset`` goes, so does anything that its constructor takes.
 
     Args:
-        data: A Parquet or CSV file, a folder or a glob, local or by URI, or a list of them; a
-            pandas, Polars or Arrow table; or a dict of arrays or lists. Files are listed now and
-            read later, in name order. Plain numeric and Arrow columns are not copied, so leave
-            them unchanged while the dataset is in use.
+        data: A Parquet, CSV or LibSVM file, a folder or a glob, local or by URI, or a list of
+            them; a pandas, Polars or Arrow table; a dict of arrays, lists or SciPy sparse
+            matrices; or one such matrix, which is the column ``features``. Files are listed now
+            and read later, in name order. Plain numeric and Arrow columns and CSR matrices are
+            not copied, so leave them unchanged while the dataset is in use.
         **options: How to read files, where the guess that ``describe`` shows is not wanted.
 
     Raises:
@@ -238,6 +243,8 @@ def _paths_in(data: object) -> list[str] | None:
 
 
 def _to_stream(data: Any) -> object:
+    if _columns.is_sparse(data):
+        return _columns.to_stream([("features", data)])
     # pandas' own Arrow export needs pyarrow, and would turn the index into a column.
     pandas = sys.modules.get("pandas")
     if isinstance(data, Mapping) or (pandas and isinstance(data, pandas.DataFrame)):

@@ -9,6 +9,7 @@
 
 #include "data/arrow_status.h"
 #include "data/recycling_pool.h"
+#include "data/vectors.h"
 #include "data/visit.h"
 
 namespace headrace {
@@ -214,7 +215,11 @@ ArrayPointer to_native(const Decoded& in, const Source& source, size_t column, u
   auto options = arrow::compute::CastOptions::Safe();
   // An id that one file stores as an integer must not change because another stores floats.
   options.allow_float_truncate = !arrow::is_integer(in.values().type_id());
-  auto cast = arrow::compute::Cast(*in.outer(), type, options, &context);
+  const bool is_vector = in.outer()->type_id() == Type::STRUCT &&
+                         column_type_of(*in.outer()->type()) == ColumnType::kVector &&
+                         column_type_of(*type) == ColumnType::kVector;
+  auto cast = is_vector ? to_plain_vectors(*in.outer(), pool)
+                        : arrow::compute::Cast(*in.outer(), type, options, &context);
   if (cast.ok()) return cast.MoveValueUnsafe();
   return check(std::move(cast),
                fmt::format("read column {} as {} from {} on", quote(source.schema()[column].name),

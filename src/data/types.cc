@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "data/read_options.h"
 #include "data/source.h"
+#include "data/vectors.h"
 
 namespace headrace {
 namespace {
@@ -43,16 +44,18 @@ TypePointer item_type(const arrow::DataType& type) {
   return is_nested(column_type_of(*item)) ? nullptr : item;
 }
 
-// Spark's VectorUDT, in which a `type` of 0 marks a sparse row.
+// Spark's VectorUDT, in which a `type` of 0 marks a sparse row. SciPy's items may be of other
+// sizes.
 bool is_spark_vector(const arrow::DataType& type) {
   if (type.id() != Type::STRUCT || type.num_fields() != 4) return false;
-  const auto has = [&](int i, std::string_view name, Type::type id, bool as_items) {
+  const auto id_of = [&](int i, std::string_view name, bool as_items) {
     const TypePointer& whole = type.field(i)->type();
     const TypePointer own = as_items ? item_type(*whole) : whole;
-    return type.field(i)->name() == name && own && own->id() == id;
+    return type.field(i)->name() == name && own ? own->id() : Type::NA;
   };
-  return has(0, "type", Type::INT8, false) && has(1, "size", Type::INT32, false) &&
-         has(2, "indices", Type::INT32, true) && has(3, "values", Type::DOUBLE, true);
+  return id_of(0, "type", false) == Type::INT8 && id_of(1, "size", false) == Type::INT32 &&
+         arrow::is_integer(id_of(2, "indices", true)) &&
+         arrow::is_numeric(id_of(3, "values", true));
 }
 
 bool is_deeper(const arrow::DataType& type, int levels) {
@@ -158,12 +161,7 @@ TypePointer plain_type(const TypePointer& type) {
     return arrow::fixed_size_list(field,
                                   static_cast<const arrow::FixedSizeListType&>(*type).list_size());
   }
-  if (is_spark_vector(*type)) {
-    return arrow::struct_({{"type", arrow::int8()},
-                           {"size", arrow::int32()},
-                           {"indices", arrow::list(arrow::int32())},
-                           {"values", arrow::list(arrow::float64())}});
-  }
+  if (is_spark_vector(*type)) return vector_type();
   if (!is_text(id) || id == Type::FIXED_SIZE_BINARY) return type;
   return arrow::is_string(id) || id == Type::STRING_VIEW ? arrow::utf8() : arrow::binary();
 }

@@ -10,64 +10,13 @@
 
 #include "data/loader/elements.h"
 #include "data/types.h"
+#include "data/vectors.h"
 #include "runtime/context.h"
 
 namespace headrace {
 namespace {
 
 using Form = LoadedColumn::Form;
-
-// Where the items of a list lie in its array of values.
-struct Items {
-  int64_t first = 0;
-  size_t count = 0;
-};
-
-class Lists {
- public:
-  explicit Lists(const arrow::Array& array)
-      : ragged_(dynamic_cast<const arrow::ListArray*>(&array)),
-        fixed_(dynamic_cast<const arrow::FixedSizeListArray*>(&array)) {}
-
-  const arrow::Array& values() const { return ragged_ ? *ragged_->values() : *fixed_->values(); }
-
-  Items operator[](int64_t row) const {
-    if (ragged_ ? ragged_->IsNull(row) : fixed_->IsNull(row)) return {};
-    return ragged_
-               ? Items{ragged_->value_offset(row), static_cast<size_t>(ragged_->value_length(row))}
-               : Items{fixed_->value_offset(row), static_cast<size_t>(fixed_->value_length())};
-  }
-
- private:
-  const arrow::ListArray* ragged_;
-  const arrow::FixedSizeListArray* fixed_;
-};
-
-// Spark's layout, whose fields types.cc has checked.
-struct Vectors {
-  explicit Vectors(const arrow::Array& array)
-      : all(static_cast<const arrow::StructArray&>(array)),
-        kinds(static_cast<const arrow::Int8Array&>(*all.field(0))),
-        sizes(static_cast<const arrow::Int32Array&>(*all.field(1))),
-        indices(*all.field(2)),
-        values(*all.field(3)) {}
-
-  bool is_sparse(int64_t row) const { return kinds.Value(row) == 0; }
-  size_t size(int64_t row) const {
-    return is_sparse(row) ? std::max(sizes.Value(row), 0) : values[row].count;
-  }
-
-  std::span<const int32_t> indices_of(int64_t row) const {
-    const Items items = indices[row];
-    return {indices.values().data()->GetValues<int32_t>(1) + items.first, items.count};
-  }
-
-  const arrow::StructArray& all;
-  const arrow::Int8Array& kinds;
-  const arrow::Int32Array& sizes;
-  Lists indices;
-  Lists values;
-};
 
 class Encoder {
  public:
@@ -97,10 +46,10 @@ class Encoder {
     if (column_.form == Form::kBytes) {
       each_row([&](int64_t row) { add_bytes(array, row); });
     } else if (column_.form == Form::kList) {
-      const Lists lists(array);
+      const ListColumn lists(array);
       each_row([&](int64_t row) { add_list(lists, row, array.IsValid(row)); });
     } else {
-      const Vectors vectors(array);
+      const VectorColumn vectors(array);
       each_row([&](int64_t row) { add_vector(vectors, row); });
     }
   }
@@ -135,7 +84,7 @@ class Encoder {
   }
 
   // The items are rows themselves, unless they belong to the row `owner`.
-  void put(const arrow::Array& array, Items items, std::optional<int64_t> owner, std::byte* out,
+  void put(const arrow::Array& array, ListItems items, std::optional<int64_t> owner, std::byte* out,
            bool* mask = nullptr) const {
     const auto item = [&](size_t i) { return items.first + static_cast<int64_t>(i); };
     if (const size_t i = put_elements(array, items.first, items.count, type_, out);
@@ -187,8 +136,8 @@ class Encoder {
     if (count > 0) std::memcpy(out, &text[column_.keeps_end ? text.size() - count : 0], count);
   }
 
-  void add_list(const Lists& lists, int64_t row, bool is_present) {
-    Items items = lists[row];
+  void add_list(const ListColumn& lists, int64_t row, bool is_present) {
+    ListItems items = lists[row];
     std::byte* out = add_row(items.count, row);
     if (column_.keeps_end) items.first += static_cast<int64_t>(lists[row].count - items.count);
     if (!is_present && !column_.is_padded)
@@ -196,17 +145,12 @@ class Encoder {
     put(lists.values(), items, row, out);
   }
 
-  void add_vector(const Vectors& vectors, int64_t row) {
+  void add_vector(const VectorColumn& vectors, int64_t row) {
     const bool is_present = vectors.all.IsValid(row);
     const bool is_sparse = is_present && vectors.is_sparse(row);
-    const Items items = is_present ? vectors.values[row] : Items();
+    const ListItems items = is_present ? vectors.values[row] : ListItems();
     const auto indices = is_sparse ? vectors.indices_of(row) : std::span<const int32_t>();
-    const auto is_outside = [&](int32_t i) {
-      return i < 0 || std::cmp_greater_equal(i, vectors.size(row));
-    };
-    if (is_sparse && (indices.size() != items.count || std::ranges::any_of(indices, is_outside))) {
-      refuse(row, "holds a sparse vector whose indices do not suit it. Write the table again.");
-    }
+    if (is_sparse && !vectors.is_sound(row)) refuse(row, VectorColumn::kUnsound);
     if (column_.form == Form::kSparseVector) {
       out_[0].end_row(items.count);
       put(vectors.values.values(), items, row, out_[0].extend(items.count * size_));
@@ -266,7 +210,7 @@ size_t find_vector_size(Context& context, const Source& source, size_t column) {
     while (const std::optional<Batch> batch = reader->next()) {
       context.check_stop();
       const ArrayPointer array = batch->data->column(0);
-      const Vectors vectors(*array);
+      const VectorColumn vectors(*array);
       for (int64_t row = 0; row < array->length(); ++row) {
         if (array->IsValid(row)) return std::max<size_t>(vectors.size(row), 1);
       }
