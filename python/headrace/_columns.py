@@ -1,4 +1,4 @@
-"""Turns NumPy arrays, pandas series, sparse matrices and lists into Arrow columns, without pyarrow."""
+"""Turns NumPy, pandas and SciPy arrays and lists into Arrow columns, without pyarrow."""
 
 from __future__ import annotations
 

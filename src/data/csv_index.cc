@@ -9,7 +9,6 @@
 #include "core/text.h"
 #include "data/read_options.h"
 #include "runtime/context.h"
-#include "storage/derived_files.h"
 
 // Files are cut at fixed offsets, and a stretch owns the records that start within it. Only the
 // bytes before a stretch can tell whether it begins inside quotes, so each thread guesses where its
@@ -275,41 +274,6 @@ std::vector<Stretch> cut_files(std::span<const CsvFile> files, size_t piece_byte
 size_t least_indexing_bytes(size_t columns) {
   return std::max(kDecodingBytes, CsvRecords::memory_bytes(kLongestCsvRecord, columns) +
                                       2 * evidence_bytes(columns) + worker_bytes(columns));
-}
-
-void decode_csv_files(Context& context, const std::string& description, std::span<CsvFile> files) {
-  std::vector<CsvFile*> chosen;
-  uint64_t bytes = 0;
-  for (CsvFile& file : files) {
-    if (file.header.form.is_plain() || file.decoded) continue;
-    chosen.push_back(&file);
-    bytes += file.data->info.size;
-  }
-  if (chosen.empty()) return;
-  const int workers = context.workers_within(context.budget().available(), kDecodingBytes);
-  const Reservation reservation =
-      context.budget().reserve(workers * kDecodingBytes, "decode " + description);
-  context.progress().begin("Decoding " + description, bytes, "bytes");
-  // Files share scratch files, since there may be more of them than descriptors.
-  std::vector<std::shared_ptr<File>> scratch(workers);
-  context.parallel_for(chosen.size(), workers, [&](size_t i, int worker) {
-    if (!scratch[worker]) scratch[worker] = context.scratch_file();
-    CsvFile& file = *chosen[i];
-    const uint64_t begin = scratch[worker]->size();
-    uint64_t end = begin;
-    decode_text(
-        *file.data->open(), file.header.form,
-        [&](std::string_view text) {
-          context.check_stop();
-          scratch[worker]->write_at(end, std::as_bytes(std::span(text)));
-          end += text.size();
-          return true;
-        },
-        [&](uint64_t read) { context.progress().advance(read); });
-    file.data->check_unchanged();
-    file.decoded = slice_of_file(scratch[worker], begin, end - begin);
-  });
-  context.progress().end();
 }
 
 CsvIndex index_csv(Context& context, const std::string& description, std::span<const CsvFile> files,

@@ -8,6 +8,7 @@
 #include "data/csv_header.h"
 #include "data/csv_types.h"
 #include "data/source.h"
+#include "data/text_file.h"
 
 namespace headrace {
 
@@ -17,16 +18,10 @@ struct CsvSizes {
   size_t window = CsvRecords::kWindow;
 };
 
-struct CsvFile {
-  const DataFile* data = nullptr;
+struct CsvFile : TextFile {
   CsvHeader header;  ///< Without its names.
   /// The table's index for each field. Files with the same header share it.
   std::shared_ptr<const std::vector<size_t>> columns;
-  /// The text, in scratch, of a file whose form is not plain.
-  std::shared_ptr<File> decoded;
-
-  std::shared_ptr<File> open() const { return decoded ? decoded : data->open(); }
-  uint64_t size() const { return decoded ? decoded->size() : data->info.size; }
 };
 
 struct CsvSpan {
@@ -45,15 +40,12 @@ struct CsvIndex {
   std::string first_bad_row;  ///< Where it is, and what is wrong with it.
 };
 
-/// Fills in `decoded` where a file needs it. Such a file can be read only from its start.
-void decode_csv_files(Context& context, const std::string& description, std::span<CsvFile> files);
-
 /// The result, and the error if there is one, do not depend on the threads. Ranks share the work,
 /// and each gets the whole result.
 CsvIndex index_csv(Context& context, const std::string& description, std::span<const CsvFile> files,
                    std::span<const std::string> names, const ReadOptions& options, CsvSizes sizes);
 
-/// Enough for either on one thread, even with the longest record.
+/// Enough for that or for decoding, on one thread, even with the longest record.
 size_t least_indexing_bytes(size_t columns);
 
 }  // namespace headrace

@@ -168,7 +168,7 @@ class CsvSource final : public FormatSource {
     const std::scoped_lock lock(index_mutex_);
     // A rank that has its index already still does its share for those that lack one.
     if (!context.comm().any(!prepared_)) return;
-    decode_csv_files(context, description(), files_);
+    decode_files(context, description(), std::span(files_));
     CsvIndex found = index_csv(context, description(), files_, all, set_->options, sizes_);
     if (prepared_) return;
     index_ = std::move(found);
@@ -335,7 +335,8 @@ class CsvSource final : public FormatSource {
       auto columns = std::make_shared<const std::vector<size_t>>(names.add(header.names, data));
       if (!files.empty() && *columns == *files.back().columns) columns = files.back().columns;
       header.names = std::vector<std::string>();
-      files.push_back({&data, std::move(header), std::move(columns)});
+      TextFile text{&data, header.form};
+      files.push_back({std::move(text), std::move(header), std::move(columns)});
     });
     names_ = std::move(names);
     files_ = std::move(files);

@@ -15,6 +15,7 @@
 #include "data/convert.h"
 #include "data/csv_source.h"
 #include "data/forwarding_source.h"
+#include "data/libsvm_source.h"
 #include "data/parquet_source.h"
 #include "data/partitions.h"
 #include "data/read_options.h"
@@ -121,7 +122,7 @@ class FileSource final : public ForwardingSource {
       schema_.push_back({names_[i], column_type_of(*key_of(i)->type)});
     }
     find_absences();
-    if (format_->is_columnar()) warn_of_unused_options(context.progress());
+    if (!is_csv_) warn_of_unused_options(context.progress());
   }
 
   TypePointer native_type(size_t index) const override {
@@ -190,7 +191,10 @@ class FileSource final : public ForwardingSource {
       const bool parquet =
           !files.empty() && (parquet_footer_size(*files[0].open()) ||
                              (files.size() > 1 && parquet_footer_size(*files.back().open())));
-      format_ = parquet ? make_parquet_source(set_) : make_csv_source(set_);
+      is_csv_ = !parquet && !is_libsvm(*set_);
+      format_ = parquet   ? make_parquet_source(set_)
+                : is_csv_ ? make_csv_source(set_)
+                          : make_libsvm_source(set_);
     }
     return *format_;
   }
@@ -242,7 +246,8 @@ class FileSource final : public ForwardingSource {
     const Json defaults = options_to_json(ReadOptions());
     const Json given = options_to_json(set_->options);
     for (const auto& [name, value] : given.items()) {
-      const bool serves = name == "missing_columns" || (name == "column_types" && !keys_.empty());
+      const bool serves = name == "missing_columns" || (name == "column_types" && !keys_.empty()) ||
+                          (name == "encoding" && !format_->is_columnar());
       if (serves || value == defaults[name]) continue;
       progress.warn(fmt::format("{} is for CSV, and has no effect on {}.", name, description()));
     }
@@ -252,6 +257,7 @@ class FileSource final : public ForwardingSource {
   std::vector<PartitionKey> keys_;
   mutable std::mutex format_mutex_;
   mutable std::shared_ptr<FormatSource> format_;
+  mutable bool is_csv_ = false;
 
   std::mutex mutex_;
   bool has_names_ = false;

@@ -1,11 +1,17 @@
 """SciPy's matrices and LibSVM files, which are both one column of sparse vectors."""
 
+import gzip
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import sparse
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import headrace as hr
+from tests.python.support import error_of, fingerprint, fit, inspect, needed_memory, run, train
+from tests.python.test_memory import MIB, peak
 
 
 def random_matrix(rows, columns=40, density=0.2):
@@ -64,3 +70,125 @@ def test_what_is_no_table_of_real_numbers_is_refused():
     broken.indptr[1] = 10**9
     with pytest.raises(hr.DataError, match="cannot be read"):
         hr.Dataset(broken)
+
+
+def labels_of(matrix):
+    return (matrix @ np.cos(np.arange(matrix.shape[1])) > 0).astype(int)
+
+
+@pytest.fixture(scope="module")
+def long_file(tmp_path_factory):
+    """Several pieces, each of several batches."""
+    matrix = random_matrix(60_000, density=0.1)
+    matrix.data = matrix.data.round(5) * 10.0 ** (np.arange(matrix.nnz) % 9 - 6)
+    path = tmp_path_factory.mktemp("libsvm") / "long.libsvm"
+    queries = np.arange(60_000) // 7
+    dump_svmlight_file(matrix, labels_of(matrix), str(path), comment="made", query_id=queries)
+    return path
+
+
+def test_libsvm_is_read_as_scikit_learn_reads_it(long_file):
+    matrix, labels, queries = load_svmlight_file(long_file, zero_based=True, query_id=True)
+    data = hr.Dataset(long_file)
+    assert data.schema == {"label": "integer", "qid": "integer", "features": "vector"}
+    assert_same(matrix_in(data), matrix)
+    plain = pa.table(data.select("qid", "label"))
+    assert (plain["label"].to_numpy() == labels).all()
+    assert (plain["qid"].to_numpy() == queries).all()
+    described = inspect(long_file)
+    assert (described["format"], described["vector_size"]) == ("libsvm", 40)
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_piece_may_end_anywhere_in_a_line(tmp_path, end):
+    rows = end.join([b"1 2:3", b"0 1:4", b"x"])
+    for shift in range(16):
+        path = tmp_path / f"{shift}.svm"
+        start = b"7" + end + b"#".ljust(MIB - shift - 1 - 2 * len(end)) + end
+        path.write_bytes(start + rows[:-1])
+        data = hr.Dataset(path)
+        assert pa.table(data)["label"].to_pylist() == [7, 1, 0]
+        assert matrix_in(data).toarray().tolist() == [[0, 0, 0], [0, 0, 3], [0, 4, 0]]
+        path.write_bytes(start + rows)
+        with pytest.raises(hr.DataError, match="line 5: the line starts with 'x'"):
+            len(hr.Dataset(path))
+
+
+def test_a_line_may_be_longer_than_a_piece_but_has_a_limit(tmp_path):
+    line = "1 " + " ".join(f"{i}:1.5" for i in range(250_000))
+    (tmp_path / "a.svm").write_text(f"0 1:1\n{line}\n0 2:1")
+    assert matrix_in(hr.Dataset(tmp_path / "a.svm")).getnnz(1).tolist() == [1, 250_000, 1]
+    (tmp_path / "b.svm").write_text(f"0 1:1\n{line} {line} {line}\n")
+    with pytest.raises(hr.DataError, match="line 2: the line has 4MiB or more"):
+        len(hr.Dataset(tmp_path / "b.svm"))
+
+
+def test_libsvm_as_people_write_it(tmp_path):
+    text = "\ufeff# Rows\r\n+1  5:1e-3\t2:-.5 # 9:9\r\n\r\n-1.5\r\n? 1:nan 0:+2 "
+    for day, name in enumerate(["a.SVM", "b.svmlight.gz"]):
+        (tmp_path / f"day={day}").mkdir()
+        pack = gzip.compress if day else bytes
+        (tmp_path / f"day={day}" / name).write_bytes(pack(text.encode()))
+    (tmp_path / "day=1/c.svm").write_text("# No rows")
+    data = hr.Dataset(tmp_path)
+    assert pa.table(data.select("label", "day")).to_pydict() == {
+        "label": [1, -1.5, None] * 2,
+        "day": [0, 0, 0, 1, 1, 1],
+    }
+    matrix = matrix_in(data)
+    assert matrix.indices.tolist() == [2, 5, 0, 1] * 2
+    np.testing.assert_array_equal(matrix.data, [-0.5, 1e-3, 2, np.nan] * 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "found"),
+    [
+        ("a9a", "-1 3:1 11:1\n+1 5:1\n", "libsvm"),
+        ("train.txt", "# By query\n2 qid:1 1:3\n", "libsvm"),
+        ("times", "5 12:30\n6 8:00\n", "csv"),
+        ("a.csv", "1 3:1 11:1\n1 3:1 11:1\n", "csv"),
+    ],
+)
+def test_without_a_name_only_clear_libsvm_is_taken_for_it(tmp_path, name, text, found):
+    (tmp_path / name).write_text(text)
+    assert hr.Dataset(tmp_path / name).describe()["format"] == found
+
+
+def test_times_of_day_between_tabs_are_not_taken_for_libsvm(tmp_path):
+    (tmp_path / "shifts.txt").write_text("5\t12:30\t13:45\n6\t8:00\t9:15\n")
+    with pytest.raises(hr.DataError, match="seems to have no header"):
+        len(hr.Dataset(tmp_path / "shifts.txt"))
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("1,2 1:1", "starts with '1,2'"),
+        ("1:0.5 2:1", "starts with '1:0.5'"),
+        ("1 2:x", "found '2:x' where"),
+        ("1 2:", "found '2:' where"),
+        ("1 -2:1", "found '-2:1' where"),
+        ("1 2:1 3", "found '3' where"),
+        ("1 2147483647:1", "an index must be below"),
+        ("1 4:1 2:1 4:2", "index 4 occurs twice"),
+        ("1 qid:a 2:1", "a qid must be an integer"),
+        ("1 qid:1 2:1", "has a qid, unlike"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line, words):
+    (tmp_path / "a.svm").write_text("0 1:1\n")
+    (tmp_path / "b.svm").write_text(f"0 1:1\n# Note\n{line}\n")
+    with pytest.raises(hr.DataError, match=rf"b\.svm', line 3: .*{re.escape(words)}"):
+        len(hr.Dataset(tmp_path))
+
+
+def test_a_missing_label_is_named_by_its_line(long_file, tmp_path):
+    (tmp_path / "a.svm").write_bytes(long_file.read_bytes() + b"\nnan qid:1 3:1\n")
+    with pytest.raises(hr.DataError, match=r"a\.svm', line 60006"):
+        fit(tmp_path / "a.svm", label="label", features=["qid"])
+
+
+def test_libsvm_is_read_within_the_least_memory(long_file):
+    refused = run("inspect", long_file, memory="8MiB", threads=2, status=1)
+    least = needed_memory(error_of(refused))
+    assert peak("inspect", long_file, memory=f"{least}MiB") <= least * MIB
