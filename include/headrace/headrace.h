@@ -3,6 +3,7 @@
 
 #include "headrace/dataset.h"
 #include "headrace/embedding_table.h"
+#include "headrace/ensemble.h"
 #include "headrace/error.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/learner.h"

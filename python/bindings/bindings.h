@@ -12,6 +12,7 @@ namespace headrace::python {
 void bind_columns(nb::module_& module);
 void bind_dataset(nb::module_& module);
 void bind_embedding(nb::module_& module);
+void bind_ensemble(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_job(nb::module_& module);
 void bind_launch(nb::module_& module);

@@ -8,6 +8,7 @@ Example:
 
 from . import _native, io, ops, optimizers
 from ._dataset import Dataset
+from ._ensemble import ensemble
 from ._errors import (
     DataError,
     Error,
@@ -53,6 +54,7 @@ __all__ = [
     "WorkerError",
     "Workflow",
     "col",
+    "ensemble",
     "io",
     "ops",
     "optimizers",

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <set>
 
+#include "catalog/ensemble_model.h"
 #include "comm/launch_options.h"
 #include "core/options.h"
 #include "core/text.h"
@@ -75,16 +76,22 @@ void refuse_options_of_others(const Entry& chosen, const Json& options) {
   }
 }
 
-Model load_model(std::string folder, const RequireMemory& require) {
-  const auto files = file_system_for(folder);
-  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
-  ModelInfo info = ModelInfo::load(snapshot);
+std::shared_ptr<const Predictor> load_predictor(ModelInfo info, const Snapshot& snapshot,
+                                                const RequireMemory& require) {
+  if (info.learner == kEnsembleName)
+    return EnsembleModel::load(std::move(info), snapshot, require, load_predictor);
   const Entry* entry = find_learner(info.learner);
   if (entry == nullptr) {
     fail<SnapshotError>("{} was made by learner {}, which this Headrace does not have. Upgrade it.",
-                        quote(folder), quote(info.learner));
+                        quote(snapshot.folder()), quote(info.learner));
   }
-  const Model model(entry->load(std::move(info), snapshot, require));
+  return entry->load(std::move(info), snapshot, require);
+}
+
+Model load_model(std::string folder, const RequireMemory& require) {
+  const auto files = file_system_for(folder);
+  const Snapshot snapshot = open_intact(*files, folder, kModelKind, {});
+  const Model model(load_predictor(ModelInfo::load(snapshot), snapshot, require));
   return has_workflow(snapshot) ? model.with_workflow(read_workflow(snapshot, files->is_remote()))
                                 : model;
 }
