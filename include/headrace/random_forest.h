@@ -12,6 +12,7 @@ struct RandomForestOptions : ForestOptions {
   int num_trees = 300;
   int max_depth = 16;
   int min_examples = 5;
+  bool without_replacement = false;
   double subsample = 1;
   std::optional<double> colsample_bynode;
 
@@ -25,8 +26,11 @@ struct RandomForestOptions : ForestOptions {
             Field{"max_depth", &Self::max_depth, between(1, 63),
                   "Most splits from the root to a leaf: depth 8 has up to 256 leaves."},
             Field{"min_examples", &Self::min_examples, at_least(1), "Fewest rows in a leaf."},
+            Field{"without_replacement", &Self::without_replacement, any(),
+                  "Turns the bootstrap off: a tree draws no row twice. If subsample is 1, every "
+                  "tree then has every row, and none is out of bag."},
             Field{"subsample", &Self::subsample, above_zero_up_to(1),
-                  "Rows that each tree draws with replacement, as a share of all."},
+                  "Rows that each tree draws, as a share of all."},
             Field{"colsample_bynode", &Self::colsample_bynode, above_zero_up_to(1),
                   "Share of the features that each split may use. By default the square root of "
                   "their number for classes, and a third of them for regression."},

@@ -94,7 +94,7 @@ void Checkpoint::open(const TrainResources& resources) {
                       quote(folder), quote(folder_));
   }
   SnapshotKind kind = kCheckpointKind;
-  kind.shares_parts = savers_ == Savers::kAllRanks;
+  kind.shares_parts = savers_ != Savers::kFirstRank;
   writer_.emplace(files, writers_, folder_, kind);
   writer_->check_folder_is_seen();
   if (discard_) return;

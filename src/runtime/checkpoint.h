@@ -20,6 +20,8 @@ constexpr SnapshotKind kCheckpointKind{
 enum class Savers : uint8_t {
   /// So it can save after another rank has died, and the others need not see the folder.
   kFirstRank,
+  /// The same for state that only grows. A save may list parts that the last one wrote.
+  kFirstRankAdding,
   /// For state that is spread over the ranks. A save may list parts that the last one wrote.
   kAllRanks,
 };
