@@ -43,8 +43,13 @@ std::vector<Key> choose_categories(const ColumnSummary& summary) {
     for (const auto& [key, text] : *summary.distinct) keys.push_back(key);
     return keys;
   }
+  return repeating_values(summary, kMaxCategories);
+}
+
+std::vector<Key> repeating_values(const ColumnSummary& summary, size_t most) {
+  std::vector<Key> keys;
   const KeyCounts counts = counts_of(summary.sample);
-  VocabularyCut cut({.least_count = 2, .most_values = kMaxCategories});
+  VocabularyCut cut({.least_count = 2, .most_values = most});
   counts([&](Key, uint64_t rows) { cut.see(rows); });
   counts([&](Key key, uint64_t rows) {
     if (cut.admits(rows)) keys.push_back(key);

@@ -64,6 +64,8 @@ struct Feature {
 std::vector<double> choose_edges(const ColumnSummary& summary);
 /// All the values if they are few, and otherwise the most frequent that the sample has twice.
 std::vector<Key> choose_categories(const ColumnSummary& summary);
+/// The `most` frequent values that the sample has twice.
+std::vector<Key> repeating_values(const ColumnSummary& summary, size_t most);
 
 /// Hands over the encoded features one by one, so that they are never in memory twice.
 void write_features(std::span<const Feature> features,

@@ -50,6 +50,117 @@ void interleave(const uint8_t* columns, size_t width, size_t rows, size_t stride
   }
 }
 
+bool has_items(std::span<const Feature> features) {
+  return std::ranges::any_of(features, &Feature::is_item);
+}
+
+// One pass of `bin_rows`.
+class RowBinner {
+ public:
+  RowBinner(Context& context, std::span<const Feature> features, BinnedRows& out,
+            const BinningHooks& hooks, uint64_t first_row)
+      : features_(features),
+        runs_(runs_of(features, out.layout)),
+        out_(out),
+        hooks_(hooks),
+        first_row_(first_row),
+        step_(has_items(features) ? kItemRows : kMaxBatchRows),
+        spaces_(context.threads() * sizeof(Workspace)),
+        opened_(context.threads()),
+        spills_(out.store->bytes_in_memory() < out.store->size()) {
+    for (size_t run = 0; run < runs_.size() && start_of(run) < out.layout.features; ++run)
+      binners_.emplace_back(runs_[run]);
+  }
+
+  std::vector<ColumnRequest> requests(Source& source) const {
+    std::vector<ColumnRequest> columns = hooks_.others;
+    for (const auto run : runs_) columns.push_back(request_for(source, input_of(run[0])));
+    return columns;
+  }
+
+  void visit(const Batch& batch, int worker) {
+    if (!hooks_.others.empty() && batch.first_column == 0) hooks_.on_others(batch, worker);
+    for (size_t first = 0; first < batch.rows(); first += step_)
+      bin_batch(batch.slice(first, std::min(step_, batch.rows() - first)), worker);
+  }
+
+ private:
+  // A column's values, for the features that share them.
+  struct Opened {
+    InputValues values;
+    ItemsBySlot items;
+  };
+
+  size_t start_of(size_t run) const {
+    return run < runs_.size() ? runs_[run].data() - features_.data() : features_.size();
+  }
+
+  void bin_batch(const Batch& batch, int worker) {
+    Workspace& space = reinterpret_cast<Workspace*>(spaces_.data())[worker];
+    auto& [values, items] = opened_[worker];
+    const size_t others = hooks_.others.size();
+    const size_t end = std::max(batch.first_column + batch.columns(), others) - others;
+    const size_t begin = std::max(batch.first_column, others) - others;
+    const size_t stride = out_.layout.stride;
+    size_t unwritten = start_of(begin);
+    for (size_t run = begin; run < end; ++run) {
+      const size_t column = run + others - batch.first_column;
+      const bool is_plain = runs_[run].size() == 1 && !runs_[run][0].is_item();
+      values.numbers.clear();  // Lists have none.
+      if (!is_plain) values.read(batch, column, input_of(runs_[run][0]).kind);
+      if (run >= binners_.size()) {
+        hooks_.on_sparse(start_of(run), batch, column, values);
+        continue;
+      }
+      const ColumnBinner& binner = binners_[run];
+      binner.sort_items(values, items);
+      for (size_t i = 0, f = start_of(run); i < binner.size(); ++i, ++f) {
+        uint8_t* bins = &space.columns[(f - unwritten) * kColumnBytes];
+        is_plain ? binner[0].bin(batch, column, space.numbers, bins)
+                 : binner.bin(i, values, items, {bins, batch.rows()});
+        if (hooks_.on_bins) hooks_.on_bins(f, batch, column, bins, worker);
+        if ((f + 1) % stride == 0 || f + 1 == std::min(start_of(end), out_.layout.features))
+          write(batch, std::exchange(unwritten, f + 1), f + 1, space);
+      }
+    }
+  }
+
+  // Features `[first, end)`, which lie in one group.
+  void write(const Batch& batch, size_t first, size_t end, Workspace& space) {
+    const size_t stride = out_.layout.stride;
+    // Threads may hold different columns of the same rows, and a spilled block is rewritten whole.
+    std::unique_lock lock(piece_locks_[batch.piece % piece_locks_.size()], std::defer_lock);
+    if (spills_) lock.lock();
+    out_.store->edit<uint8_t>((first / stride * out_.rows + batch.first_row - first_row_) * stride,
+                              batch.rows() * stride, space.block, [&](uint8_t* block) {
+                                interleave(space.columns.data(), end - first, batch.rows(), stride,
+                                           block + first % stride);
+                              });
+  }
+
+  std::span<const Feature> features_;
+  std::vector<std::span<const Feature>> runs_;
+  BinnedRows& out_;
+  const BinningHooks& hooks_;
+  uint64_t first_row_;
+  size_t step_;
+  Pages spaces_;
+  std::vector<Opened> opened_;
+  bool spills_;
+  std::vector<ColumnBinner> binners_;  // For the dense runs.
+  std::array<std::mutex, 64> piece_locks_;
+};
+
+size_t bytes_per_thread(std::span<const Feature> features) {
+  return sizeof(Workspace) + (has_items(features) ? kItemBytes : 2 * kMaxBatchRows * sizeof(Key));
+}
+
+size_t binner_bytes(std::span<const Feature> features) {
+  size_t bytes = 0;
+  for (const Feature& feature : features) bytes += Binner::memory_bytes(feature);
+  return bytes;
+}
+
 }  // namespace
 
 BinLayout::BinLayout(size_t features)
@@ -72,57 +183,78 @@ BinBlocks BinnedRows::read(const Tile& tile) const {
   return blocks;
 }
 
+std::vector<uint32_t> BinnedRows::sparse_among(const Tree& tree, size_t begin, size_t end) const {
+  std::vector<uint32_t> found;
+  for (size_t i = begin; i < end; ++i) {
+    if (!tree.is_leaf(i) && tree.nodes()[i].feature >= layout.features)
+      found.push_back(tree.nodes()[i].feature);
+  }
+  std::ranges::sort(found);
+  found.erase(std::ranges::unique(found).begin(), found.end());
+  return found;
+}
+
+void BinnedRows::read_filled(
+    const Tile& tile, std::span<const uint32_t> wanted,
+    const std::function<void(const BinBlocks&, size_t, size_t)>& visit) const {
+  constexpr size_t kRows = SparseBins::kBlockRows;
+  const size_t stride = layout.stride;
+  const BinBlocks dense = read(tile);
+  if (!sparse) return visit(dense, 0, tile.rows);
+  // Laid out as more groups, so that they have the stride of the dense features.
+  std::vector<uint8_t> zeros(round_up(wanted.size(), stride) * kRows);
+  const auto place_of = [&](size_t i) { return i / stride * stride * kRows + i % stride; };
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    for (size_t row = 0; row < kRows; ++row)
+      zeros[place_of(i) + row * stride] = sparse->zero_bins[wanted[i] - layout.features];
+  }
+  BinBlocks blocks{.stride = stride};
+  // A row at a leaf reads some feature too, and makes nothing of it.
+  const std::array<uint8_t, kRows * kMaxStride> any{};
+  blocks.columns.assign(layout.features + sparse->features(), any.data());
+  for (size_t i = 0; i < wanted.size(); ++i) blocks.columns[wanted[i]] = &zeros[place_of(i)];
+  std::vector<std::span<const SparseEntry>> found(wanted.size());
+  for (size_t first = 0; first < tile.rows; first += kRows) {
+    for (size_t f = 0; f < layout.features; ++f)
+      blocks.columns[f] = dense.columns[f] + first * stride;
+    const SparseBlock block = sparse->read(tile.first + first);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const uint32_t* cells = &sparse->first_cells[wanted[i] - layout.features];
+      uint8_t* column = &zeros[place_of(i)];
+      for (const SparseEntry entry : found[i] = block.within(cells[0], cells[1]))
+        column[SparseBins::row_of(entry) * stride] = SparseBins::cell_of(entry) - cells[0];
+    }
+    visit(blocks, first, std::min(kRows, tile.rows - first));
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      uint8_t* column = &zeros[place_of(i)];
+      for (const SparseEntry entry : found[i])
+        column[SparseBins::row_of(entry) * stride] = sparse->zero_bins[wanted[i] - layout.features];
+    }
+  }
+}
+
+std::vector<std::span<const Feature>> runs_of(std::span<const Feature> features,
+                                              const BinLayout& layout) {
+  auto runs = by_column(features.first(layout.features));
+  for (const auto run : by_column(features.subspan(layout.features))) runs.push_back(run);
+  return runs;
+}
+
 size_t binning_least_memory(std::span<const Feature> features) {
-  size_t bytes = sizeof(Workspace);
-  for (const Feature& feature : features) bytes += Binner::memory_bytes(feature);
-  return bytes;
+  return binner_bytes(features) + bytes_per_thread(features);
 }
 
 size_t binning_least_memory(size_t features) {
-  return features * Binner::kMostBytes + sizeof(Workspace);
+  return features * Binner::kMostBytes + bytes_per_thread({});
 }
 
 void bin_rows(Context& context, Source& source, PieceRange pieces,
               std::span<const Feature> features, BinnedRows& out, const BinningHooks& hooks) {
-  const Reservation tables =
-      context.budget().reserve(features.size() * Binner::kMostBytes, "bin the rows");
-  const std::vector<Binner> binners(features.begin(), features.end());
-  std::vector<ColumnRequest> columns = hooks.others;
-  for (const Feature& feature : features) {
-    columns.push_back({source.index_of(feature.name, "feature"), feature.reading()});
-  }
-  const size_t others = hooks.others.size();
-  const size_t stride = out.layout.stride;
-  const uint64_t first_row = rows_of(source, pieces).first_row;
-  const Pages spaces(context.threads() * sizeof(Workspace));
-  // Threads may hold different columns of the same rows, and a spilled block is rewritten whole.
-  std::array<std::mutex, 64> piece_locks;
-  const bool spills = out.store->bytes_in_memory() < out.store->size();
-
-  const auto visit = [&](const Batch& batch, int worker) {
-    Workspace& space = reinterpret_cast<Workspace*>(spaces.data())[worker];
-    if (others > 0 && batch.first_column == 0) hooks.on_others(batch, worker);
-    const size_t end = batch.first_column + batch.columns() - others;
-    for (size_t first = std::max(batch.first_column, others) - others; first < end;) {
-      const size_t group = first / stride;
-      const size_t width = std::min(end, (group + 1) * stride) - first;
-      for (size_t i = 0; i < width; ++i) {
-        const size_t column = first + i + others - batch.first_column;
-        uint8_t* bins = &space.columns[i * kColumnBytes];
-        binners[first + i].bin(batch, column, space.numbers, bins);
-        if (hooks.on_bins) hooks.on_bins(first + i, batch, column, bins, worker);
-      }
-      std::unique_lock lock(piece_locks[batch.piece % piece_locks.size()], std::defer_lock);
-      if (spills) lock.lock();
-      out.store->edit<uint8_t>((group * out.rows + batch.first_row - first_row) * stride,
-                               batch.rows() * stride, space.block, [&](uint8_t* block) {
-                                 interleave(space.columns.data(), width, batch.rows(), stride,
-                                            block + first % stride);
-                               });
-      first += width;
-    }
-  };
-  scan(context, source, pieces, columns, others, sizeof(Workspace) + hooks.bytes_per_thread, visit);
+  const Reservation tables = context.budget().reserve(binner_bytes(features), "bin the rows");
+  RowBinner binner(context, features, out, hooks, rows_of(source, pieces).first_row);
+  scan(context, source, pieces, binner.requests(source), hooks.others.size(),
+       bytes_per_thread(features) + hooks.bytes_per_thread,
+       [&](const Batch& batch, int worker) { binner.visit(batch, worker); });
 }
 
 }  // namespace headrace

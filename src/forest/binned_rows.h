@@ -10,7 +10,10 @@
 
 #include "data/scan.h"
 #include "features/feature.h"
+#include "forest/column_binner.h"
+#include "forest/sparse_bins.h"
 #include "forest/tiler.h"
+#include "forest/tree.h"
 #include "storage/block_store.h"
 
 namespace headrace {
@@ -40,12 +43,26 @@ struct BinnedRows {
   BinLayout layout;
   uint64_t rows = 0;
   std::unique_ptr<BlockStore> store;  ///< Shaped [groups, rows, stride].
+  /// Null, or the features that follow those of the layout. Only boosting asks for such.
+  std::unique_ptr<SparseBins> sparse;
 
   std::shared_ptr<const uint8_t> read_group(const Tile& tile, size_t group) const;
   BinBlocks read(const Tile& tile) const;
+
+  /// The sparse features that nodes `[begin, end)` split on, each once.
+  std::vector<uint32_t> sparse_among(const Tree& tree, size_t begin, size_t end) const;
+  /// Shows `visit` the rows of the tile, from row `first` on, with the dense features and the
+  /// `wanted` sparse ones. If there are sparse ones, it does so a few rows at a time.
+  void read_filled(
+      const Tile& tile, std::span<const uint32_t> wanted,
+      const std::function<void(const BinBlocks&, size_t first, size_t rows)>& visit) const;
 };
 
-/// Lets the one pass over a source serve more than the bins. Both run on several threads.
+/// `by_column`, with the sparse features apart from the dense ones.
+std::vector<std::span<const Feature>> runs_of(std::span<const Feature> features,
+                                              const BinLayout& layout);
+
+/// Lets the one pass over a source serve more than the bins. They run on several threads.
 struct BinningHooks {
   /// Other columns to read, which `on_others` is shown as a batch's first.
   std::vector<ColumnRequest> others;
@@ -53,6 +70,8 @@ struct BinningHooks {
   std::function<void(const Batch&, int worker)> on_others;
   std::function<void(size_t feature, const Batch&, size_t column, const uint8_t* bins, int worker)>
       on_bins;
+  /// Is given the values of the features beyond the layout, with the first of their column.
+  std::function<void(size_t feature, const Batch&, size_t column, const InputValues&)> on_sparse;
 };
 
 /// Fills `out` from `pieces`, finding the features by name.

@@ -1,11 +1,12 @@
 #include "forest/booster.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "forest/groups.h"
+#include "forest/label_totals.h"
 #include "forest/scoring.h"
 
 namespace headrace {
@@ -15,65 +16,86 @@ constexpr int kScoreBits = 16;
 constexpr size_t kLeastTreeRoom = 4 * kMiB;
 // With few rows and no L2 penalty, a Newton step on a probability near 0 or 1 has no bound.
 constexpr double kLargestLogitStep = 10;
+// On an exponent it is a ratio where its logarithm is wanted, and so overshoots.
+constexpr double kLargestExponentStep = 2;
 
 size_t widest_row(size_t features, size_t outputs) {
   return std::max(scoring_row_bytes(BinLayout(features).row_bytes()),
                   Gradients::row_bytes(outputs));
 }
 
-GrowOptions grow_options(const GradientBoostedTreesOptions& options, const TrainingData& data) {
+GrowOptions grow_options(const GradientBoostedTreesOptions& options, const Label& label,
+                         int weight_exponent) {
   GrowOptions grow{.max_depth = options.max_depth.value_or(1),
                    .min_examples = options.min_examples,
-                   .l1 = std::ldexp(options.l1, -data.weight_exponent),
-                   .l2 = std::ldexp(options.l2, -data.weight_exponent),
+                   .l1 = std::ldexp(options.l1, -weight_exponent),
+                   .l2 = std::ldexp(options.l2, -weight_exponent),
                    .learning_rate = options.learning_rate,
                    .colsample_bytree = options.colsample_bytree,
                    .colsample_bynode = options.colsample_bynode,
-                   .seed = static_cast<uint64_t>(options.seed)};
-  if (data.label.is_classification()) grow.largest_step = kLargestLogitStep;
+                   .seed = static_cast<uint64_t>(options.seed),
+                   .max_leaves = static_cast<size_t>(options.max_leaves.value_or(0))};
+  if (label.is_classification() || label.is_ranking()) grow.largest_step = kLargestLogitStep;
+  if (label.predicts_exponent()) grow.largest_step = kLargestExponentStep;
   return grow;
 }
 
-size_t least_for_growing(size_t features, size_t outputs, int max_depth) {
-  return Tiler::least_memory(widest_row(features, outputs)) +
-         Grower::least_memory(features, max_depth);
+size_t least_for_growing(const BinLayout& layout, const SparseBins* sparse, size_t outputs,
+                         const GrowOptions& options) {
+  return Tiler::least_memory(widest_row(layout.features, outputs)) +
+         Grower::least_memory(layout, sparse, options);
+}
+
+// What passes take for each worker, without a reservation of their own.
+size_t pass_bytes(const Label& label, const SparseBins* sparse) {
+  return (label.is_ranking() ? 2 * kGroupPassBytes : 0) +
+         (sparse != nullptr ? sparse->bytes_per_worker() : 0);
+}
+
+size_t bytes_per_worker(const Label& label, const SparseBins* sparse) {
+  return Gradients::bytes_per_worker(label.outputs()) + pass_bytes(label, sparse) +
+         (LeafFitter::is_needed(label) ? LeafFitter::kWorkerBytes : 0);
 }
 
 }  // namespace
 
-size_t Booster::least_memory(size_t features, size_t outputs,
-                             const GradientBoostedTreesOptions& options) {
+size_t Booster::least_memory(size_t features, const Label& label,
+                             const GradientBoostedTreesOptions& options, const SparseBins* sparse) {
   return Evaluator::memory_bytes(kScoreBits) +
-         least_for_growing(features, outputs, options.max_depth.value_or(1)) +
-         Gradients::bytes_per_worker(outputs) + kLeastTreeRoom;
+         least_for_growing(BinLayout(features), sparse, label.outputs(),
+                           grow_options(options, label, 0)) +
+         bytes_per_worker(label, sparse) + kLeastTreeRoom;
 }
 
-Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options)
+Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options,
+                 uint64_t first_round)
     : context_(context),
       data_(data),
       training_(data.tables[0]),
       options_(options),
+      grow_options_(grow_options(options, data.label, data.weight_exponent)),
       outputs_(data.label.outputs()),
+      first_round_(first_round),
       history_(options.metric) {
+  grow_options_.directions = monotone_directions(options.monotone, data.features);
   trim_heap();
   Budget& budget = context.budget();
-  const size_t features = data.features.size();
-  const size_t least = least_memory(features, outputs_, options);
-  std::array read_stores = {training_.bins.store.get(), training_.targets.get(),
-                            training_.weights.get(), training_.held_out.get()};
+  const SparseBins* sparse = training_.bins.sparse.get();
+  const size_t least = least_memory(training_.bins.layout.features, data.label, options, sparse);
   size_t held = 0;
-  for (const BlockStore* store : read_stores)
-    held += store != nullptr ? store->bytes_in_memory() : 0;
-  if (held > budget.available() || budget.available() < 4 * least)
-    context.share_memory(0, read_stores);
+  for (const BlockStore* store : training_.stores()) held += store->bytes_in_memory();
+  data.make_room(context, std::max(least, held / 4));
   budget.require(least, "train");
 
   const size_t spare = budget.available() - least;
   if (!options.metric.empty())
     evaluator_.emplace(context, data.label, std::vector{options.metric}, kScoreBits);
-  start_grower(spare, context.workers_within(spare / 16, Gradients::bytes_per_worker(outputs_)));
+  start_grower(spare, context.workers_within(spare / 8, bytes_per_worker(data.label, sparse)));
+  const int workers = tiler_->workers();
+  passes_ = budget.reserve(workers * pass_bytes(data.label, sparse), "train");
   gradients_.emplace(context, data.label, training_, data.all_rows, options.seed, options.subsample,
-                     tiler_->workers());
+                     workers);
+  if (LeafFitter::is_needed(data.label)) fitter_.emplace(context, data.label, training_, workers);
   for (const LabelledRows& table : data.tables) {
     scores_.push_back(context.make_store(outputs_ * table.rows() * sizeof(float)));
   }
@@ -83,22 +105,22 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
 
 // Beyond the least, histograms get most, since they save whole passes. Rows get what is left.
 void Booster::start_grower(size_t spare, int most_workers) {
-  const size_t features = data_.features.size();
-  const size_t widest = widest_row(features, outputs_);
+  const BinnedRows& bins = training_.bins;
+  const size_t widest = widest_row(bins.layout.features, outputs_);
   tiler_.emplace(context_, Tiler::least_memory(widest) + spare / 8, widest);
   tiler_->limit_workers(most_workers);
-  grower_.emplace(context_, *tiler_, data_.features, training_.bins, grow_options(options_, data_),
-                  Grower::least_memory(features, options_.max_depth.value_or(1)) + spare / 8 * 5);
+  grower_.emplace(
+      context_, *tiler_, data_.features, bins, grow_options_,
+      Grower::least_memory(bins.layout, bins.sparse.get(), grow_options_) + spare / 8 * 5);
 }
 
 // What is written most often comes first, and stays in memory longest.
 std::vector<BlockStore*> Booster::stores() {
-  std::vector stores = {&grower_->store(), &gradients_->store(), scores_.front().get()};
+  std::vector stores = {&grower_->store(), &gradients_->store(), gradients_->ranking_store(),
+                        scores_.front().get()};
   if (scores_.size() > 1) stores.push_back(scores_.back().get());
-  for (LabelledRows& table : data_.tables) {
-    stores.insert(stores.end(), {table.bins.store.get(), table.held_out.get(), table.targets.get(),
-                                 table.weights.get()});
-  }
+  for (const LabelledRows& table : data_.tables)
+    std::ranges::copy(table.stores(), std::back_inserter(stores));
   std::erase(stores, nullptr);
   return stores;
 }
@@ -120,8 +142,8 @@ void Booster::make_room_for_trees(size_t bytes, size_t trees) {
     grower_.reset();
     tiler_.reset();
     trim_heap();
-    const size_t least =
-        least_for_growing(data_.features.size(), outputs_, options_.max_depth.value_or(1));
+    const size_t least = least_for_growing(training_.bins.layout, training_.bins.sparse.get(),
+                                           outputs_, grow_options_);
     if (budget.available() < least + bytes) {
       // Asks for what the whole run will need, so that the figure in the error does.
       const size_t whole =
@@ -138,46 +160,50 @@ void Booster::make_room_for_trees(size_t bytes, size_t trees) {
 }
 
 void Booster::find_initial_scores() {
-  const Label& label = data_.label;
-  std::vector<std::vector<ExactSum>> sums(
-      tiler_->workers(), std::vector<ExactSum>(std::max<size_t>(2, label.classes.size())));
-  std::atomic<int64_t> rows_held_out = 0;
-  tiler_->run(training_.rows(), LabelledRows::scored_row_bytes(0), [&](const Tile& tile) {
-    ScoredTile open = training_.read(tile, *scores_[0], 0);
-    const ScoredRows rows = open.rows(0, tile.rows);
-    std::vector<ExactSum>& own = sums[tile.worker];
-    if (open.held_out() != nullptr)
-      rows_held_out += std::count(open.held_out(), open.held_out() + tile.rows, 1);
-    for (size_t row = 0; row < tile.rows; ++row) {
-      const bool held_out = open.held_out() != nullptr && open.held_out()[row] != 0;
-      const double weight = held_out ? 0 : rows.weights != nullptr ? rows.weights[row] : 1;
-      own[label.is_classification() ? static_cast<size_t>(rows.targets[row]) : 0].add(weight);
-      if (!label.is_classification()) own[1].add(weight * rows.targets[row]);
-    }
-  });
-  std::vector<double> totals;
-  for (size_t k = 0; k < sums[0].size(); ++k) {
-    ExactSum sum;
-    for (const auto& own : sums) sum.add(own[k]);
-    context_.comm().allreduce(sum.digits(), Reduction::kSum);
-    totals.push_back(sum.value());
-  }
-  if (std::ranges::count(totals, 0.0) == std::ssize(totals))
-    refuse_empty_training(training_.weights != nullptr);
-  initial_ = headrace::initial_scores(label, totals);
-  int64_t held_out = rows_held_out;
-  context_.comm().allreduce({&held_out, 1}, Reduction::kSum);
-  report_split(context_.progress(), options_, label, held_out, data_.all_rows, totals);
+  const LabelTotals totals = LabelTotals::of(context_, *tiler_, data_.label, training_);
+  initial_ = headrace::initial_scores(data_.label, totals.sums);
+  report_split(context_.progress(), options_, data_.label, totals.held_out, data_.all_rows,
+               totals.sums);
+  if (!fitter_) return;
+  // The scores are still 0, so the residuals are the targets.
+  initial_ = {static_cast<float>(
+      fitter_->fit(*tiler_, *scores_[0], nullptr, std::array<NodeId, 1>{}, 1)[0])};
 }
 
 void Booster::replay() {
   for (size_t i = 0; i < scores_.size(); ++i) {
-    const BinnedRows& bins = data_.tables[i].bins;
-    fill_scores(*tiler_, initial_, bins.rows, *scores_[i]);
-    add_trees(*tiler_, trees_, outputs_, bins, *scores_[i],
+    const LabelledRows& table = data_.tables[i];
+    if (table.base_scores) {
+      tiler_->run(outputs_ * table.rows(), sizeof(float), [&](const Tile& tile) {
+        scores_[i]->write(tile.first, tile.rows,
+                          table.base_scores->read<float>(tile.first, tile.rows).get());
+      });
+    } else {
+      fill_scores(*tiler_, initial_, table.rows(), *scores_[i]);
+    }
+    add_trees(*tiler_, trees_, outputs_, table.bins, *scores_[i],
               [&](size_t trees) { context_.progress().advance(trees); });
   }
   scores_are_current_ = true;
+}
+
+void Booster::fit_leaves(Tree& tree) {
+  if (!fitter_) return;
+  std::vector<NodeId> leaves;
+  std::vector<NodeId> number(tree.nodes().size());
+  for (size_t node = 0; node < number.size(); ++node) {
+    if (!tree.is_leaf(node)) continue;
+    number[node] = static_cast<NodeId>(leaves.size());
+    leaves.push_back(static_cast<NodeId>(node));
+  }
+  std::vector<NodeId> leaf_of;
+  for (const NodeId node : grower_->settle_rows()) leaf_of.push_back(number[node]);
+  const auto values = fitter_->fit(*tiler_, *scores_[0], &grower_->store(), leaf_of, leaves.size());
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    tree.set_leaf(leaves[i], static_cast<float>(options_.learning_rate * values[i]),
+                  tree.stats()[leaves[i]].rows);
+  }
+  restore_order(tree, grow_options_.directions);
 }
 
 bool Booster::finished() const {
@@ -187,11 +213,12 @@ bool Booster::finished() const {
 
 void Booster::step() {
   if (!scores_are_current_) replay();
-  gradients_->compute(*tiler_, *scores_[0], steps_done());
+  gradients_->compute(*tiler_, *scores_[0], first_round_ + steps_done());
   std::vector<Tree> round;
   size_t bytes = tree_bytes_;
   for (size_t k = 0; k < outputs_; ++k) {
-    round.push_back(grower_->grow(gradients_->of(k), trees_.size() + k));
+    round.push_back(grower_->grow(gradients_->of(k), first_round_ * outputs_ + trees_.size() + k));
+    fit_leaves(round.back());
     grower_->add_to_scores(round.back(), *scores_[0], k * training_.rows());
     bytes += Tree::memory_bytes(round.back().nodes().size());
     make_room_for_trees(bytes, trees_.size() + round.size());
@@ -210,6 +237,13 @@ double Booster::validate(std::span<const Tree> round) {
   BlockStore& scores = *scores_.back();
   if (&table != &training_) add_trees(*tiler_, round, outputs_, table.bins, scores);
   tiler_->run(table.rows(), LabelledRows::scored_row_bytes(outputs_), [&](const Tile& tile) {
+    if (table.groups) {
+      TileGroups(table, scores, tile)
+          .for_each([&](const ScoredRows& group, size_t, bool is_held_out) {
+            if (is_held_out || &table != &training_) evaluator_->add_group(tile.worker, group);
+          });
+      return;
+    }
     ScoredTile open = table.read(tile, scores, outputs_);
     evaluator_->add(tile.worker, open.rows(0, tile.rows), open.held_out());
   });

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "forest/grower.h"
+#include "forest/leaf_fitter.h"
 #include "forest/training_data.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "model/metrics.h"
@@ -22,11 +23,15 @@ constexpr std::string_view kGbtName = "gbt";
 class Booster final : public Resumable {
  public:
   /// `num_trees` and `validation_ratio` must be set, and `metric` too if there is validation.
-  /// Takes all the memory that is available. The references must outlive this.
-  Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options);
+  /// Takes all the memory that is available. The references must outlive this. `first_round` counts
+  /// those that gave the tables their `base_scores`.
+  Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options,
+          uint64_t first_round);
 
-  static size_t least_memory(size_t features, size_t outputs,
-                             const GradientBoostedTreesOptions& options);
+  /// For that many dense features. `sparse` may be null.
+  static size_t least_memory(size_t features, const Label& label,
+                             const GradientBoostedTreesOptions& options,
+                             const SparseBins* sparse = nullptr);
 
   uint64_t steps_done() const override { return trees_.size() / outputs_; }
   bool finished() const override;
@@ -35,7 +40,7 @@ class Booster final : public Resumable {
   void restore(const Snapshot& snapshot) override;
 
   const History& history() const { return history_; }
-  const std::vector<float>& initial_scores() const { return initial_; }
+  std::span<const float> initial_scores() const { return initial_; }
   /// Up to the best round, if there is early stopping.
   std::vector<Tree> take_trees();
 
@@ -45,13 +50,18 @@ class Booster final : public Resumable {
   void make_room_for_trees(size_t bytes, size_t trees);
   void find_initial_scores();
   void replay();
+  void fit_leaves(Tree& tree);
   double validate(std::span<const Tree> round);
 
   Context& context_;
   TrainingData& data_;
   LabelledRows& training_;
   const GradientBoostedTreesOptions& options_;
+  GrowOptions grow_options_;
   size_t outputs_;
+  uint64_t first_round_;
+  Reservation passes_;
+  std::optional<LeafFitter> fitter_;
   std::optional<Evaluator> evaluator_;
   std::optional<Tiler> tiler_;
   std::optional<Grower> grower_;

@@ -9,6 +9,10 @@
 
 namespace headrace {
 
+/// Lists and vectors are read this many rows at a time, which takes about that much memory.
+constexpr size_t kItemRows = 256;
+constexpr size_t kItemBytes = size_t{4} << 20;
+
 InputColumn input_of(const Feature& feature);
 /// The runs of features that share a name.
 std::vector<std::span<const Feature>> by_column(std::span<const Feature> features);

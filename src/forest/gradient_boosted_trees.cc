@@ -5,8 +5,10 @@
 #include "core/options.h"
 #include "core/text.h"
 #include "forest/booster.h"
-#include "forest/forest.h"
+#include "forest/groups.h"
+#include "forest/init_forest.h"
 #include "forest/preparation.h"
+#include "forest/target_statistics.h"
 #include "model/learner.h"
 #include "model/roles.h"
 #include "runtime/ranks.h"
@@ -14,23 +16,97 @@
 namespace headrace {
 namespace {
 
+using Options = GradientBoostedTreesOptions;
+
 constexpr int kTreesWithEarlyStopping = 1000;
 constexpr int kTreesWithout = 200;
 
+// With the label's parameter. The absolute error is the loss of the median, and Poisson's is
+// Tweedie's with a power of 1.
+std::pair<Objective, double> objective_of(const Options& options) {
+  if (!options.group.empty()) return {Objective::kRanking, options.ndcg_truncation};
+  if (options.loss == "absolute") return {Objective::kAbsolute, 0.5};
+  if (options.loss == "huber") return {Objective::kHuber, options.huber_delta};
+  if (options.loss == "quantile") return {Objective::kQuantile, options.quantile};
+  if (options.loss == "poisson") return {Objective::kPoisson, 1};
+  if (options.loss == "tweedie") return {Objective::kTweedie, options.tweedie_power};
+  return {Objective::kUsual, 0};
+}
+
+// Each of `loss` and `group` belongs to one task.
+void settle_task(Options& options) {
+  for (const auto& [name, value, task] :
+       {std::tuple{"group", options.group, "ranking"}, {"loss", options.loss, "regression"}}) {
+    if (value.empty()) continue;
+    if (!options.task.empty() && options.task != task) {
+      fail<OptionError>("{} is {}, which is for {}, but the task is {}. Drop one.", name,
+                        quote(value), task, options.task);
+    }
+    options.task = task;
+  }
+}
+
+void refuse_idle_parameters(const Options& options) {
+  const Options usual;
+  for (const auto& [name, loss, is_set] :
+       {std::tuple{"quantile", "quantile", options.quantile != usual.quantile},
+        {"huber_delta", "huber", options.huber_delta != usual.huber_delta},
+        {"tweedie_power", "tweedie", options.tweedie_power != usual.tweedie_power}}) {
+    if (is_set && options.loss != loss)
+      fail<OptionError>("{} is set, but only loss '{}' uses it. Set that loss, or drop it.", name,
+                        loss);
+  }
+}
+
 // Fills in the defaults that depend on the data.
-GradientBoostedTreesOptions resolve(GradientBoostedTreesOptions options, const TrainingData& data) {
+void resolve(Options& options, const TrainingData& data) {
   resolve_validation(options, data.label, data.all_rows, data.tables.size() > 1);
+  if (options.task == "regression" && options.loss.empty()) options.loss = "squared";
   const bool stops_early = !options.metric.empty() && options.early_stopping_rounds > 0;
   options.num_trees =
       options.num_trees.value_or(stops_early ? kTreesWithEarlyStopping : kTreesWithout);
-  return options;
+  if (!options.monotone.empty() && data.label.outputs() > 1) {
+    fail<OptionError>(
+        "monotone is set, but {} has more than two classes, which have no order. Drop it.",
+        quote(data.label.name));
+  }
+}
+
+// `init_model` may move, and its contents are checked.
+Json to_compare(const Options& options, bool is_resolved) {
+  Json json = fixed_options(options_to_json(options), is_resolved);
+  json["init_model"] = !options.init_model.empty();
+  if (!is_resolved && options.loss.empty()) json.erase("loss");
+  return json;
+}
+
+ReadingPlan plan_reading(const Options& options, const std::optional<InitForest>& init) {
+  return {.options = options,
+          .needed_later =
+              [options](size_t features) {
+                return Booster::least_memory(features, {.objective = objective_of(options).first},
+                                             options);
+              },
+          .objective = objective_of(options).first,
+          .label = init ? std::optional(init->forest().info().label) : std::nullopt,
+          .keeps_sparse = true,
+          .most_values = static_cast<size_t>(options.target_statistics)};
+}
+
+void warn_without_splits(Progress& progress, std::span<const Tree> trees, const Options& options) {
+  if (!std::ranges::all_of(trees, [](const Tree& tree) { return tree.is_leaf(0); })) return;
+  progress.warn(fmt::format(
+      "No tree has a split, so every row gets the same prediction. Check the features, or lower "
+      "min_examples, which is {}.",
+      options.min_examples));
 }
 
 }  // namespace
 
-GradientBoostedTrees::GradientBoostedTrees(GradientBoostedTreesOptions options)
-    : options_(std::move(options)) {
+GradientBoostedTrees::GradientBoostedTrees(Options options) : options_(std::move(options)) {
   check_options(options_);
+  settle_task(options_);
+  refuse_idle_parameters(options_);
   check_learner_options(options_);
   options_.max_depth = options_.max_depth.value_or(options_.max_leaves ? 15 : 6);
 }
@@ -44,22 +120,34 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                                 const TrainResources& resources) const {
   choose_validation_ratio(options_, 0, validation_data != nullptr);  // Refuses a conflict early.
   check_ranks_agree(context.comm(), options_to_json(options_));
-  Checkpoint checkpoint(context, resources, std::string(kGbtName),
-                        fixed_options(options_to_json(options_), false),
-                        options_to_json(GradientBoostedTreesOptions()));
-  const ReadingPlan plan{
-      options_, [&](size_t features) { return Booster::least_memory(features, 1, options_); }};
-  TrainingData binned = prepare_rows(context, data, validation_data, plan, resources, checkpoint);
+  Options options = options_;
+  std::optional<InitForest> init;
+  if (!options.init_model.empty()) init.emplace(context, options).pass_on(options, data.source());
+  Checkpoint checkpoint(context, resources, std::string(kGbtName), to_compare(options, false),
+                        to_compare({}, true));
 
-  const GradientBoostedTreesOptions options = resolve(options_, binned);
+  TrainingData binned = prepare_rows(context, data, validation_data, plan_reading(options, init),
+                                     resources, checkpoint);
+  binned.label.parameter = objective_of(options).second;
+  resolve(options, binned);
   context.progress().info(describe_validation(options));
   hold_out_rows(context, binned, options);
-  Booster booster(context, binned, options);
+  if (init) {
+    init->score(context, binned,
+                std::array{&data.source(),
+                           validation_data != nullptr ? &validation_data->source() : nullptr});
+  }
+  sort_by_group(context, binned);
+  add_statistics(
+      context, binned, options.seed,
+      Booster::least_memory(binned.tables[0].bins.layout.features, binned.label, options));
+
+  Booster booster(context, binned, options, init ? init->rounds() : 0);
   const std::string unit = binned.label.outputs() > 1 ? "rounds" : "trees";
   checkpoint.run(
       booster,
       {"Boosting", static_cast<uint64_t>(options.num_trees.value_or(0)), unit, "num_trees"},
-      fixed_options(options_to_json(options), true), data_identity(binned));
+      to_compare(options, true), data_identity(binned));
 
   ModelInfo info{.learner = std::string(kGbtName),
                  .options = std::make_shared<Json>(options_to_json(options)),
@@ -67,14 +155,11 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                  .label = binned.label};
   booster.history().report(context.progress(), unit, info.history);
   std::vector<Tree> trees = booster.take_trees();
-  if (std::ranges::all_of(trees, [](const Tree& tree) { return tree.is_leaf(0); })) {
-    context.progress().warn(fmt::format(
-        "No tree has a split, so every row gets the same prediction. Check the features, or lower "
-        "min_examples, which is {}.",
-        options.min_examples));
-  }
-  return Model(Forest::make(std::move(info), std::move(binned.features), booster.initial_scores(),
-                            std::move(trees)));
+  if (init) init->join(binned.features, trees);
+  warn_without_splits(context.progress(), trees, options);
+  const auto initial = init ? init->forest().initial_scores() : booster.initial_scores();
+  return Model(Forest::make(std::move(info), std::move(binned.features),
+                            {initial.begin(), initial.end()}, std::move(trees)));
 }
 
 }  // namespace headrace

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/random.h"
+#include "forest/groups.h"
 
 namespace headrace {
 namespace {
@@ -52,12 +53,14 @@ Gradients::Gradients(Context& context, const Label& label, const LabelledRows& r
       subsample_(subsample),
       outputs_(label.outputs()),
       codes_(context.make_store(outputs_ * rows.rows() * sizeof(GradientCode))),
+      ranked_(label.is_ranking() ? context.make_store(2 * rows.rows() * sizeof(float)) : nullptr),
       scales_(outputs_),
       noise_(outputs_),
       spreads_(context.budget(), workers * outputs_, kPurpose),
       floats_(context.budget(), workers * outputs_ * 2 * run_rows(outputs_), kPurpose) {}
 
 void Gradients::compute(Tiler& tiler, const BlockStore& scores, uint64_t round) {
+  if (ranked_) rank_groups(tiler, scores);
   // The right scale is known only after the pass. The last round's usually is the same, and when
   // it is not, the pass runs again.
   for (bool settled = false; !settled;) {
@@ -69,6 +72,21 @@ void Gradients::compute(Tiler& tiler, const BlockStore& scores, uint64_t round) 
   }
 }
 
+void Gradients::rank_groups(Tiler& tiler, const BlockStore& scores) {
+  std::vector rankers(tiler.workers(), GroupRanker(label_));
+  tiler.run(rows_.rows(), row_bytes(1), [&](const Tile& tile) {
+    TileGroups groups(rows_, scores, tile);
+    const size_t rows = groups.end() - groups.begin();
+    std::vector<float> both(2 * rows);
+    groups.for_each([&](const ScoredRows& group, size_t first, bool is_held_out) {
+      float* out = &both[first - groups.begin()];
+      if (!is_held_out) rankers[tile.worker].gradients(group, out, out + rows);
+    });
+    for (size_t i = 0; i < 2; ++i)
+      ranked_->write(i * rows_.rows() + tile.first + groups.begin(), rows, both.data() + i * rows);
+  });
+}
+
 void Gradients::encode_tile(const Tile& tile, const BlockStore& scores, uint64_t round) {
   ScoredTile open = rows_.read(tile, scores, outputs_);
   auto* codes = reinterpret_cast<GradientCode*>(tile.buffer.data());
@@ -77,6 +95,9 @@ void Gradients::encode_tile(const Tile& tile, const BlockStore& scores, uint64_t
   float* hessians = gradients + outputs_ * run;
   const uint64_t sample_step =
       static_cast<uint64_t>(static_cast<double>(all_rows_) * subsample_ / kSpreadSampleRows) | 1;
+  std::array<std::shared_ptr<const float>, 2> ranked;
+  for (size_t i = 0; ranked_ && i < 2; ++i)
+    ranked[i] = ranked_->read<float>(i * rows_.rows() + tile.first, tile.rows);
   std::array<uint32_t, kMostRunRows> draws{};
   std::array<uint8_t, kMostRunRows> skip{};
 
@@ -90,11 +111,11 @@ void Gradients::encode_tile(const Tile& tile, const BlockStore& scores, uint64_t
       const uint32_t limit = random_limit(subsample_);
       for (size_t i = 0; i < kMostRunRows; ++i) skip[i] |= draws[i] > limit ? 1 : 0;
     }
-    compute_gradients(label_, open.rows(first, rows), gradients, hessians);
+    if (!ranked_) compute_gradients(label_, open.rows(first, rows), gradients, hessians);
     for (size_t k = 0; k < outputs_; ++k) {
       Spread& spread = spreads_[tile.worker * outputs_ + k];
-      const float* g = gradients + k * rows;
-      const float* h = hessians + k * rows;
+      const float* g = ranked_ ? ranked[0].get() + first : gradients + k * rows;
+      const float* h = ranked_ ? ranked[1].get() + first : hessians + k * rows;
       GradientCode* out = codes + k * tile.rows + first;
       random_bits(random_key(seed_, Purpose::kRounding, round * outputs_ + k), first_row,
                   {draws.data(), rows});

@@ -25,12 +25,15 @@ class Gradients {
             uint64_t seed, double subsample, int workers);
 
   static size_t row_bytes(size_t outputs) {
-    return LabelledRows::scored_row_bytes(outputs) + outputs * sizeof(GradientCode);
+    return LabelledRows::scored_row_bytes(outputs) + outputs * sizeof(GradientCode) +
+           2 * sizeof(float);
   }
   static size_t bytes_per_worker(size_t outputs);
 
   /// The caller shares out its memory.
   BlockStore& store() { return *codes_; }
+  /// Likewise. Null, except for ranking.
+  BlockStore* ranking_store() { return ranked_.get(); }
 
   /// The result depends on `scores` and `round` alone, and not on earlier calls.
   void compute(Tiler& tiler, const BlockStore& scores, uint64_t round);
@@ -49,6 +52,7 @@ class Gradients {
     LargestGradient largest;
   };
 
+  void rank_groups(Tiler& tiler, const BlockStore& scores);
   void encode_tile(const Tile& tile, const BlockStore& scores, uint64_t round);
   /// Returns whether the scale that was used is the one that the spread calls for.
   bool settle_scale(size_t output);
@@ -61,6 +65,7 @@ class Gradients {
   double subsample_;
   size_t outputs_;
   std::unique_ptr<BlockStore> codes_;
+  std::unique_ptr<BlockStore> ranked_;  // The gradients and then the hessians, as floats.
   std::vector<GradientScale> scales_;
   std::vector<double> noise_;
   Buffer<Spread> spreads_;  // Shaped [workers, outputs].

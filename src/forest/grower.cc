@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/random.h"
+#include "forest/best_first.h"
 #include "forest/route_kernels.h"
 
 namespace headrace {
@@ -15,10 +16,25 @@ constexpr size_t kMostSlots = 256;
 constexpr size_t kLookaheadBytes = 256 * kKiB;
 constexpr std::string_view kPurpose = "grow a tree";
 
-// The candidates of two levels, and the tree with its vectors' spare capacity.
-size_t bookkeeping_bytes(size_t groups, int max_depth) {
-  return (size_t{1} << max_depth) * (256 + 3 * groups * sizeof(void*)) +
-         Tree::memory_bytes(size_t{4} << max_depth);
+// The most splits of one level, for the deepest that is `depth`.
+size_t widest_level(const GrowOptions& options, int depth) {
+  const size_t whole = size_t{1} << std::max(depth - 1, 0);
+  return options.max_leaves > 0 ? std::min(whole, options.max_leaves) : whole;
+}
+
+// The candidates of two levels, and the tree with its vectors' spare capacity and a copy.
+size_t bookkeeping_bytes(const BinLayout& layout, const SparseBins* sparse,
+                         const GrowOptions& options) {
+  const size_t groups = layout.groups + (sparse != nullptr ? sparse->groups.size() : 0);
+  size_t nodes = 1;
+  for (int depth = 1; depth <= options.max_depth; ++depth)
+    nodes += 2 * widest_level(options, depth);
+  return 2 * widest_level(options, options.max_depth) * (272 + 3 * groups * sizeof(void*)) +
+         Tree::memory_bytes(3 * nodes) + (sparse != nullptr ? 48 * sparse->features() : 0);
+}
+
+size_t lane_bytes(const BinLayout& layout, const SparseBins* sparse) {
+  return HistogramBuilder::memory_bytes(1, 1, layout.stride, sparse != nullptr);
 }
 
 uint64_t rank_of(uint64_t key, uint64_t feature_key) { return mix(key ^ feature_key); }
@@ -32,11 +48,12 @@ uint64_t rank_limit(std::vector<uint64_t> ranks, double share) {
 
 }  // namespace
 
-size_t Grower::least_memory(size_t features, int max_depth) {
-  const BinLayout layout(features);
-  return bookkeeping_bytes(layout.groups, max_depth) +
-         HistogramBuilder::memory_bytes(1, 1, layout.stride) +
-         layout.stride * kMaxBins * sizeof(Sums);
+size_t Grower::least_memory(const BinLayout& layout, const SparseBins* sparse,
+                            const GrowOptions& options) {
+  const size_t cells =
+      std::max(layout.stride * kMaxBins, sparse != nullptr ? SparseBins::kGroupCells : 0);
+  return bookkeeping_bytes(layout, sparse, options) + lane_bytes(layout, sparse) +
+         cells * sizeof(Sums);
 }
 
 Grower::Grower(Context& context, Tiler& tiler, std::span<const Feature> features,
@@ -48,20 +65,28 @@ Grower::Grower(Context& context, Tiler& tiler, std::span<const Feature> features
       options_(options),
       nodes_(context.make_store(bins.rows * sizeof(NodeId))),
       bookkeeping_(context.budget().reserve(
-          bookkeeping_bytes(bins.layout.groups, options.max_depth), kPurpose)),
+          bookkeeping_bytes(bins.layout, bins.sparse.get(), options), kPurpose)),
       finders_(context.threads()),
       exchange_(context.comm()),
       in_tree_(features.size()) {
   // By name, so that adding or moving a column leaves the draws of the others alone.
-  for (const Feature& feature : features) feature_keys_.push_back(hash_bytes(feature.name));
-  const BinLayout& layout = bins.layout;
-  size_t size = 0;
-  for (size_t group = 0; group < layout.groups; ++group) {
-    shapes_.emplace_back(features.subspan(group * layout.stride, layout.width(group)));
-    size = std::max(size, shapes_.back().size());
+  for (const Feature& feature : features) {
+    feature_keys_.push_back(hash_bytes(feature.name + feature.detail, feature.item));
   }
+  const BinLayout& layout = bins.layout;
+  for (size_t group = 0; group < layout.groups; ++group) {
+    first_features_.push_back(group * layout.stride);
+    shapes_.emplace_back(features.subspan(first_features_.back(), layout.width(group)));
+  }
+  for (size_t i = 1; bins.sparse && i < bins.sparse->groups.size(); ++i) {
+    const size_t* ends = &bins.sparse->groups[i - 1];
+    first_features_.push_back(layout.features + ends[0]);
+    shapes_.emplace_back(features.subspan(first_features_.back(), ends[1] - ends[0]), true);
+  }
+  const size_t size = std::ranges::max_element(shapes_, {}, &HistogramShape::size)->size();
   const Plan chosen = plan(memory - std::min(memory, bookkeeping_.bytes()));
-  builder_.emplace(context.budget(), tiler.workers(), chosen.slots, layout.stride);
+  builder_.emplace(context.budget(), tiler.workers(), chosen.slots, layout.stride,
+                   bins.sparse != nullptr);
   histogram_memory_ = {context.budget(), chosen.histograms * size, kPurpose};
   for (size_t i = chosen.histograms; i-- > 0;) {
     free_histograms_.push_back(&histogram_memory_[i * size]);
@@ -70,17 +95,16 @@ Grower::Grower(Context& context, Tiler& tiler, std::span<const Feature> features
 
 // Up to half goes to building many nodes in a pass, and the rest to keeping parents.
 Grower::Plan Grower::plan(size_t memory) {
-  const size_t stride = bins_.layout.stride;
   const size_t histogram_bytes =
       std::ranges::max(shapes_, {}, &HistogramShape::size).size() * sizeof(int64_t);
-  const size_t lane_bytes = HistogramBuilder::memory_bytes(1, 1, stride);
-  tiler_.limit_workers(context_.workers_within(memory / 4, lane_bytes));
-  const size_t slot_bytes = tiler_.workers() * lane_bytes + histogram_bytes;
-  const size_t parents = size_t{1} << std::max(options_.max_depth - 2, 0);
+  const size_t lane = lane_bytes(bins_.layout, bins_.sparse.get());
+  tiler_.limit_workers(context_.workers_within(memory / 4, lane));
+  const size_t slot_bytes = tiler_.workers() * lane + histogram_bytes;
+  const size_t parents = widest_level(options_, options_.max_depth - 1);
   const size_t slots =
       std::clamp<size_t>(memory / 2 / slot_bytes, 1, std::min(parents, kMostSlots));
   const size_t kept = std::min((memory - std::min(memory, slots * slot_bytes)) / histogram_bytes,
-                               parents * bins_.layout.groups);
+                               parents * shapes_.size());
   // Ranks must agree on which nodes each pass builds.
   std::array least = {-static_cast<int64_t>(slots), -static_cast<int64_t>(kept)};
   context_.comm().allreduce(least, Reduction::kMax);
@@ -125,11 +149,15 @@ bool Grower::can_split(const Candidate& node) const {
   return node.id == 0 || node.sums.rows >= 2 * options_.min_examples;
 }
 
-float Grower::leaf_value(const Sums& sums) const {
+void Grower::set_leaf(const Candidate& node) {
   const GradientScale scale = gradients_->scale;
-  const double step = std::ldexp(rules_.step(sums), scale.gradient - scale.hessian);
-  return static_cast<float>(options_.learning_rate *
-                            std::clamp(step, -options_.largest_step, options_.largest_step));
+  const double step =
+      std::ldexp(node.bounds.clamp(rules_.step(node.sums)), scale.gradient - scale.hessian);
+  tree_.set_leaf(
+      node.id,
+      static_cast<float>(options_.learning_rate *
+                         std::clamp(step, -options_.largest_step, options_.largest_step)),
+      node.sums.rows);
 }
 
 Tree Grower::grow(const TreeGradients& gradients, uint64_t index) {
@@ -141,7 +169,7 @@ Tree Grower::grow(const TreeGradients& gradients, uint64_t index) {
     const bool has_next_level = depth < options_.max_depth;
     for (size_t group = 0; group < shapes_.size(); ++group) {
       const auto used =
-          std::span(in_tree_).subspan(group * bins_.layout.stride, shapes_[group].features());
+          std::span(in_tree_).subspan(first_features_[group], shapes_[group].features());
       if (std::ranges::count(used, 1) == 0) continue;
       const std::vector<Build> builds = plan_builds(level, group);
       for (size_t first = 0; first < builds.size(); first += builder_->slots()) {
@@ -154,8 +182,7 @@ Tree Grower::grow(const TreeGradients& gradients, uint64_t index) {
     }
     level = split_level(level, has_next_level);
   }
-  tree_.shrink_to_fit();
-  return std::move(tree_);
+  return prune(tree_, choose_splits({}), node_of_);
 }
 
 std::vector<Grower::Build> Grower::plan_builds(std::vector<Family>& level, size_t group) {
@@ -181,7 +208,47 @@ void Grower::build(std::span<const Build> wave, size_t group) {
     free_histograms_.pop_back();
   }
   builder_->start(shapes_[group], histograms);
+  // Sparse features are filled in a few rows at a time, so then routing is a pass of its own.
+  if (bins_.sparse) settle_rows();
+  shapes_[group].is_sparse() ? build_sparse(slots, group) : build_dense(slots, group);
+}
 
+std::span<const NodeId> Grower::settle_rows() {
+  const Pending pending = std::exchange(pending_, Pending::kNothing);
+  if (pending == Pending::kNothing) return node_of_;
+  const Router router(tree_, level_begin_, level_end_);
+  const auto wanted = bins_.sparse_among(tree_, level_begin_, level_end_);
+  tiler_.run(bins_.rows, row_bytes(bins_.layout), [&](const Tile& tile) {
+    nodes_->edit<NodeId>(tile.first, tile.rows, tile.buffer, [&](NodeId* nodes) {
+      if (pending == Pending::kReset) {
+        std::fill_n(nodes, tile.rows, 0);
+        return;
+      }
+      bins_.read_filled(tile, wanted, [&](const BinBlocks& bins, size_t first, size_t rows) {
+        router.route(bins, 0, rows, nodes + first);
+      });
+    });
+  });
+  return node_of_;
+}
+
+void Grower::build_sparse(const SlotTable& slots, size_t group) {
+  const SparseBins& sparse = *bins_.sparse;
+  const size_t first_cell = sparse.first_cells[first_features_[group] - bins_.layout.features];
+  tiler_.run(bins_.rows, sizeof(NodeId) + sizeof(GradientCode), [&](const Tile& tile) {
+    const auto codes =
+        gradients_->codes.read<GradientCode>(gradients_->first_code + tile.first, tile.rows);
+    const auto nodes = nodes_->read<NodeId>(tile.first, tile.rows);
+    for (size_t first = 0; first < tile.rows; first += SparseBins::kBlockRows) {
+      const SparseBlock block = sparse.read(tile.first + first);
+      builder_->add_sparse(tile.worker, std::min(SparseBins::kBlockRows, tile.rows - first),
+                           block.within(first_cell, first_cell + shapes_[group].cells()),
+                           first_cell, nodes.get() + first, codes.get() + first, slots);
+    }
+  });
+}
+
+void Grower::build_dense(const SlotTable& slots, size_t group) {
   const Pending pending = std::exchange(pending_, Pending::kNothing);
   const size_t stride = bins_.layout.stride;
   const Router router(tree_, level_begin_, level_end_);
@@ -222,13 +289,13 @@ void Grower::search(std::span<const Build> wave, size_t group) {
   for (size_t first = 0, count = 0; first < wave.size(); first += count) {
     count = std::min(at_once, wave.size() - first);
     const auto histogram = [&](size_t i) { return wave[first + i].built->histograms[group]; };
-    exchange_.start(shapes_[group], group * bins_.layout.stride, count);
+    exchange_.start(shapes_[group], first_features_[group], count);
     context_.parallel_for(count, [&](size_t i, int) {
       builder_->finish(first + i);
       exchange_.pack(i, histogram(i));
     });
     if (Candidate& root = *wave[0].built; root.id == 0 && root.sums.rows == 0) {
-      root.sums = add_up_ranks({histogram(0), shapes_[group], 0});
+      root.sums = add_up_root(histogram(0), group);
     }
     exchange_.trade();
     context_.parallel_for(count, [&](size_t i, int worker) {
@@ -238,9 +305,23 @@ void Grower::search(std::span<const Build> wave, size_t group) {
   }
 }
 
-Sums Grower::add_up_ranks(const FeatureHistogram& feature) {
+// A dense feature has seen every row.
+Sums Grower::add_up_root(int64_t* histogram, size_t group) {
   Sums own;
-  for (size_t bin = 0; bin < feature.cells; ++bin) own = own + feature[bin];
+  if (shapes_[group].is_sparse()) {
+    std::mutex mutex;
+    tiler_.run(bins_.rows, sizeof(GradientCode), [&](const Tile& tile) {
+      const auto codes =
+          gradients_->codes.read<GradientCode>(gradients_->first_code + tile.first, tile.rows);
+      Sums sums;
+      for (const GradientCode code : std::span(codes.get(), tile.rows))
+        sums = sums + (code != kSkippedRow ? decode(code) : Sums());
+      const std::scoped_lock lock(mutex);
+      own = own + sums;
+    });
+  } else {
+    own = FeatureHistogram(histogram, shapes_[group], 0).add_up();
+  }
   std::array all = {own.gradient, own.hessian, own.rows};
   context_.comm().allreduce(all, Reduction::kSum);
   return {all[0], all[1], all[2]};
@@ -249,11 +330,17 @@ Sums Grower::add_up_ranks(const FeatureHistogram& feature) {
 // A feature at a time, so that its cells stay in the cache throughout.
 void Grower::search_family(const Build& build, size_t group, SplitFinder& finder) {
   const HistogramShape& shape = shapes_[group];
+  SplitRules rules = rules_;
   for (size_t i = 0; i < shape.features(); ++i) {
-    const size_t f = group * bins_.layout.stride + i;
+    const size_t f = first_features_[group] + i;
     if (!exchange_.owns(f)) continue;
     const FeatureHistogram built(build.built->histograms[group], shape, i);
+    if (shape.is_sparse()) {
+      const size_t zero = bins_.sparse->zero_bins[f - bins_.layout.features];
+      built.set(zero, build.built->sums - built.add_up());
+    }
     make_cumulative(built);
+    if (!options_.directions.empty()) rules.direction = options_.directions[f];
     for (Candidate* node : {build.built, build.derived}) {
       if (node == nullptr) continue;
       const FeatureHistogram histogram(node->histograms[group], shape, i);
@@ -262,7 +349,8 @@ void Grower::search_family(const Build& build, size_t group, SplitFinder& finder
       HEADRACE_CHECK(histogram.total() == node->sums);
       if (!can_split(*node) || in_tree_[f] == 0) continue;
       if (rank_of(node->key, feature_keys_[f]) > node->feature_limit) continue;
-      finder.consider(rules_, static_cast<uint32_t>(f), features_[f], histogram, node->best);
+      rules.bounds = node->bounds;
+      finder.consider(rules, static_cast<uint32_t>(f), features_[f], histogram, node->best);
     }
   }
 }
@@ -310,6 +398,40 @@ void Grower::release(std::vector<int64_t*>& histograms) {
   }
 }
 
+// By node: those of the tree that stay split, and the `nodes` to split now.
+std::vector<bool> Grower::choose_splits(std::span<Candidate* const> nodes) const {
+  const GradientScale scale = gradients_->scale;
+  std::vector<double> gains;
+  for (const NodeStats& stats : tree_.stats()) gains.push_back(stats.gain);
+  for (const Candidate* node : nodes)
+    gains[node->id] = std::ldexp(node->best.gain, 2 * scale.gradient - scale.hessian);
+  if (options_.max_leaves > 0) return choose_best_first(tree_, gains, options_.max_leaves);
+  std::vector<bool> chosen(gains.size());
+  for (size_t i = 0; i < gains.size(); ++i) chosen[i] = gains[i] > 0;
+  return chosen;
+}
+
+// The child with fewer rows comes first.
+std::array<Grower::Candidate, 2> Grower::split_node(const Candidate& node) {
+  const GradientScale scale = gradients_->scale;
+  const Split& best = node.best;
+  const NodeId left = tree_.split(node.id, best.feature, best.right,
+                                  std::ldexp(best.gain, 2 * scale.gradient - scale.hessian));
+  pending_ = Pending::kRoute;
+  std::array children = {
+      make_candidate(left, best.left_sums, combine(node.key, 0)),
+      make_candidate(left + 1, node.sums - best.left_sums, combine(node.key, 1))};
+  const auto bounds =
+      node.bounds.divide(options_.directions.empty() ? 0 : options_.directions[best.feature],
+                         rules_.step(children[0].sums), rules_.step(children[1].sums));
+  for (size_t i = 0; i < 2; ++i) {
+    children[i].bounds = bounds[i];
+    set_leaf(children[i]);
+  }
+  if (children[0].sums.rows > children[1].sums.rows) std::swap(children[0], children[1]);
+  return children;
+}
+
 std::vector<Grower::Family> Grower::split_level(std::vector<Family>& level, bool has_next_level) {
   std::vector<Candidate*> nodes;
   for (Family& family : level) {
@@ -318,22 +440,13 @@ std::vector<Grower::Family> Grower::split_level(std::vector<Family>& level, bool
   }
   std::ranges::sort(nodes, {}, &Candidate::id);
   agree_on_splits(nodes);
-  const GradientScale scale = gradients_->scale;
+  const std::vector<bool> chosen = choose_splits(nodes);
   level_begin_ = std::exchange(level_end_, tree_.nodes().size());
   std::vector<Family> next;
   for (Candidate* node : nodes) {
-    tree_.set_leaf(node->id, leaf_value(node->sums), node->sums.rows);
-    if (const Split& best = node->best; best.gain > 0) {
-      const NodeId left = tree_.split(node->id, best.feature, best.right,
-                                      std::ldexp(best.gain, 2 * scale.gradient - scale.hessian));
-      pending_ = Pending::kRoute;
-      std::array children = {
-          make_candidate(left, best.left_sums, combine(node->key, 0)),
-          make_candidate(left + 1, node->sums - best.left_sums, combine(node->key, 1))};
-      for (const Candidate& child : children) {
-        tree_.set_leaf(child.id, leaf_value(child.sums), child.sums.rows);
-      }
-      if (children[0].sums.rows > children[1].sums.rows) std::swap(children[0], children[1]);
+    set_leaf(*node);
+    if (chosen[node->id]) {
+      auto children = split_node(*node);
       if (has_next_level && can_split(children[1])) {
         next.push_back(
             {std::move(children[0]), std::move(children[1]), std::exchange(node->histograms, {})});
@@ -345,9 +458,12 @@ std::vector<Grower::Family> Grower::split_level(std::vector<Family>& level, bool
 }
 
 void Grower::add_to_scores(const Tree& tree, BlockStore& scores, uint64_t first_score) {
+  if (bins_.sparse) settle_rows();
   const bool routes = pending_ == Pending::kRoute;
-  const Router router(tree, level_begin_, level_end_);
-  const float* values = tree.values().data();
+  const Router router(tree_, level_begin_, level_end_);
+  std::vector<float> by_node;
+  for (const NodeId node : node_of_) by_node.push_back(tree.values()[node]);
+  const float* values = by_node.data();
   tiler_.run(bins_.rows, row_bytes(bins_.layout), [&](const Tile& tile) {
     const BinBlocks bins = routes ? bins_.read(tile) : BinBlocks();
     const auto nodes = nodes_->read<NodeId>(tile.first, tile.rows);

@@ -28,6 +28,10 @@ struct GrowOptions {
   double colsample_bytree = 1;
   double colsample_bynode = 1;
   uint64_t seed = 0;
+  /// If it is not 0, the tree is grown best first.
+  size_t max_leaves = 0;
+  /// Of `monotone_directions`.
+  std::vector<int8_t> directions;
 };
 
 class Grower {
@@ -37,7 +41,9 @@ class Grower {
   Grower(Context& context, Tiler& tiler, std::span<const Feature> features, const BinnedRows& bins,
          const GrowOptions& options, size_t memory);
 
-  static size_t least_memory(size_t features, int max_depth);
+  /// `sparse` may be null.
+  static size_t least_memory(const BinLayout& layout, const SparseBins* sparse,
+                             const GrowOptions& options);
   static size_t row_bytes(const BinLayout& layout) {
     return layout.row_bytes() + sizeof(NodeId) + sizeof(GradientCode);
   }
@@ -47,6 +53,10 @@ class Grower {
 
   /// `index` numbers the tree, for the sampling of features. After a throw the grower is spent.
   Tree grow(const TreeGradients& gradients, uint64_t index);
+
+  /// Takes every row to its leaf of the tree that was grown last. The result has, for each value in
+  /// `store`, the node of that tree.
+  std::span<const NodeId> settle_rows();
 
   /// Adds the tree that was grown last to the scores from `first_score` on, for every row.
   void add_to_scores(const Tree& tree, BlockStore& scores, uint64_t first_score);
@@ -58,6 +68,7 @@ class Grower {
     Sums sums;
     uint64_t key = 0;  // Follows from the path, for the sampling of features.
     uint64_t feature_limit = UINT64_MAX;
+    StepBounds bounds;
     Split best;
     std::vector<int64_t*> histograms;  // By group; null where one was not kept.
   };
@@ -84,15 +95,19 @@ class Grower {
   void start_tree(const TreeGradients& gradients, uint64_t index);
   Candidate make_candidate(NodeId id, const Sums& sums, uint64_t key);
   bool can_split(const Candidate& node) const;
-  float leaf_value(const Sums& sums) const;
+  void set_leaf(const Candidate& node);
   std::vector<Build> plan_builds(std::vector<Family>& level, size_t group);
   void build(std::span<const Build> wave, size_t group);
+  void build_dense(const SlotTable& slots, size_t group);
+  void build_sparse(const SlotTable& slots, size_t group);
   void search(std::span<const Build> wave, size_t group);
-  Sums add_up_ranks(const FeatureHistogram& feature);
+  Sums add_up_root(int64_t* histogram, size_t group);
   void search_family(const Build& build, size_t group, SplitFinder& finder);
   void agree_on_splits(std::span<Candidate* const> nodes);
   void keep_or_release(std::span<const Build> wave, size_t group, bool has_next_level);
   void release(std::vector<int64_t*>& histograms);
+  std::vector<bool> choose_splits(std::span<Candidate* const> nodes) const;
+  std::array<Candidate, 2> split_node(const Candidate& node);
   std::vector<Family> split_level(std::vector<Family>& level, bool has_next_level);
 
   Context& context_;
@@ -101,7 +116,9 @@ class Grower {
   const BinnedRows& bins_;
   GrowOptions options_;
   std::vector<uint64_t> feature_keys_;
+  // By group. The sparse groups follow the dense ones.
   std::vector<HistogramShape> shapes_;
+  std::vector<size_t> first_features_;
   std::unique_ptr<BlockStore> nodes_;
   Reservation bookkeeping_;
   std::optional<HistogramBuilder> builder_;
@@ -113,7 +130,8 @@ class Grower {
   // Of the tree being grown.
   const TreeGradients* gradients_ = nullptr;
   SplitRules rules_;
-  Tree tree_;
+  Tree tree_;  // Before it is pruned.
+  std::vector<NodeId> node_of_;
   std::vector<uint8_t> in_tree_;  // By feature.
   // The nodes of the level that was split last.
   size_t level_begin_ = 0;

@@ -12,18 +12,25 @@ size_t stage_bytes(size_t stride) { return kStageRows * staged_row_bytes(stride)
 // Stages that start in different cache sets do not evict each other's open lines.
 size_t stage_spacing(size_t stride) { return stage_bytes(stride) + 320; }
 
-}  // namespace
-
-size_t HistogramBuilder::memory_bytes(int workers, size_t slots, size_t stride) {
-  return workers * slots * (stage_spacing(stride) + stride * kPackedCells * sizeof(uint64_t));
+size_t packed_cells(size_t stride, bool has_sparse) {
+  return std::max(stride * kPackedCells, has_sparse ? SparseBins::kGroupCells : 0);
 }
 
-HistogramBuilder::HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride)
+}  // namespace
+
+size_t HistogramBuilder::memory_bytes(int workers, size_t slots, size_t stride, bool has_sparse) {
+  return workers * slots *
+         (stage_spacing(stride) + packed_cells(stride, has_sparse) * sizeof(uint64_t));
+}
+
+HistogramBuilder::HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride,
+                                   bool has_sparse)
     : stride_(stride),
+      cells_(packed_cells(stride, has_sparse)),
       slots_(slots),
       lanes_(workers),
       staged_(budget, workers * slots * stage_spacing(stride), kPurpose),
-      packed_(budget, workers * slots * stride * kPackedCells, kPurpose) {
+      packed_(budget, workers * slots * cells_, kPurpose) {
   uint8_t* next = staged_.data();
   for (Lane& lane : lanes_) {
     // Spare capacity keeps the workers' busiest lines apart.
@@ -36,13 +43,14 @@ HistogramBuilder::HistogramBuilder(Budget& budget, int workers, size_t slots, si
 }
 
 uint64_t* HistogramBuilder::packed(size_t worker, size_t slot) const {
-  return &packed_[(worker * slots() + slot) * stride_ * kPackedCells];
+  return &packed_[(worker * slots() + slot) * cells_];
 }
 
 void HistogramBuilder::start(const HistogramShape& shape, std::span<int64_t* const> histograms) {
   HEADRACE_CHECK(histograms.size() <= slots());
   // A narrower group leaves counts in the cells of its spare columns, which nothing unpacks.
-  if (shape_ != nullptr && shape_->features() < shape.features()) {
+  if (shape_ != nullptr && !shape_->is_sparse() &&
+      (shape.is_sparse() || shape_->features() < shape.features())) {
     for (size_t i = 0; i < lanes_.size() * slots(); ++i) {
       for (size_t f = shape_->features(); f < stride_; ++f) packed(0, i)[f * kPackedCells] = 0;
     }
@@ -54,19 +62,72 @@ void HistogramBuilder::start(const HistogramShape& shape, std::span<int64_t* con
   }
 }
 
+// `for_each_bin` shows its argument each feature and bin that the row has.
+template <class ForEachBin>
+void HistogramBuilder::add_outlier(size_t slot, GradientCode code, ForEachBin for_each_bin) {
+  const Sums sums = decode(code) - Sums{.rows = 1};  // The packed row brings the count.
+  Slot& target = slots_[slot];
+  const std::scoped_lock lock(target.mutex);
+  if (std::exchange(target.fresh, false)) std::fill_n(target.histogram, shape_->size(), 0);
+  for_each_bin([&](size_t f, size_t bin) {
+    const FeatureHistogram feature(target.histogram, *shape_, f);
+    feature.set(bin, feature[bin] + sums);
+  });
+}
+
 void HistogramBuilder::add(int worker, size_t rows, const uint8_t* bins, const NodeId* nodes,
                            const GradientCode* codes, const SlotTable& slots, Lookahead& ahead) {
   RunPicks picks;
   pick_rows(rows, nodes, codes, slots, picks);
   for (size_t i = 0; picks.has_outliers && i < picks.count; ++i) {
     const size_t row = picks.row(i);
-    if (!is_in_range(codes[row])) add_outlier(picks.slot(i), bins + row * stride_, codes[row]);
+    if (is_in_range(codes[row])) continue;
+    add_outlier(picks.slot(i), codes[row], [&](auto add_to) {
+      for (size_t f = 0; f < shape_->features(); ++f) add_to(f, bins[row * stride_ + f]);
+    });
   }
   Stage* stages = lanes_[worker].stages.data();
   for (size_t next = 0; next < picks.count;) {
     next = stage_rows(stride_, picks, next, bins, stages);
     const size_t slot = picks.slot(next - 1);
     if (stages[slot].next == stages[slot].end) drain(worker, worker, slot, ahead);
+  }
+}
+
+void HistogramBuilder::add_sparse(int worker, size_t rows, std::span<const SparseEntry> entries,
+                                  size_t first_cell, const NodeId* nodes, const GradientCode* codes,
+                                  const SlotTable& slots) {
+  if (entries.empty()) return;
+  RunPicks picks;
+  pick_rows(rows, nodes, codes, slots, picks);
+  // A row that is not wanted adds 0 to the first slot, which spares the loop a branch.
+  struct Addend {
+    size_t offset;
+    uint64_t packed;
+  };
+  std::array<Addend, SparseBins::kBlockRows> addends{};
+  size_t* packed_rows = lanes_[worker].packed_rows.data();
+  for (size_t i = 0; i < picks.count; ++i) {
+    const size_t slot = picks.slot(i);
+    const size_t row = picks.row(i);
+    // Rows of this block that were counted before a flush are added after it.
+    if (packed_rows[slot] + 2 * SparseBins::kBlockRows > kMostPackedRows) flush(worker, slot);
+    ++packed_rows[slot];
+    addends[row] = {slot * cells_, static_cast<uint64_t>(picks.packed[i])};
+    if (!picks.has_outliers || is_in_range(codes[row])) continue;
+    add_outlier(slot, codes[row], [&](auto add_to) {
+      for (const SparseEntry entry : entries) {
+        if (SparseBins::row_of(entry) != row) continue;
+        const size_t cell = SparseBins::cell_of(entry) - first_cell;
+        const size_t f = shape_->feature_at(cell);
+        add_to(f, cell - shape_->start(f));
+      }
+    });
+  }
+  uint64_t* cells = packed(worker, 0);
+  for (const SparseEntry entry : entries) {
+    const Addend& addend = addends[SparseBins::row_of(entry)];
+    cells[addend.offset + SparseBins::cell_of(entry) - first_cell] += addend.packed;
   }
 }
 
@@ -85,17 +146,6 @@ void HistogramBuilder::flush(size_t worker, size_t slot) {
   const std::scoped_lock lock(target.mutex);
   unpack(*shape_, packed(worker, slot), std::exchange(target.fresh, false), target.histogram);
   lanes_[worker].packed_rows[slot] = 0;
-}
-
-void HistogramBuilder::add_outlier(size_t slot, const uint8_t* bins, GradientCode code) {
-  const Sums sums = decode(code) - Sums{.rows = 1};  // The staged row brings the count.
-  Slot& target = slots_[slot];
-  const std::scoped_lock lock(target.mutex);
-  if (std::exchange(target.fresh, false)) std::fill_n(target.histogram, shape_->size(), 0);
-  for (size_t f = 0; f < shape_->features(); ++f) {
-    const FeatureHistogram feature(target.histogram, *shape_, f);
-    feature.set(bins[f], feature[bins[f]] + sums);
-  }
 }
 
 void HistogramBuilder::finish(size_t slot) {

@@ -11,14 +11,15 @@
 
 #include "core/budget.h"
 #include "forest/histogram_kernels.h"
+#include "forest/sparse_bins.h"
 
 namespace headrace {
 
 class HistogramBuilder {
  public:
-  HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride);
+  HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride, bool has_sparse);
 
-  static size_t memory_bytes(int workers, size_t slots, size_t stride);
+  static size_t memory_bytes(int workers, size_t slots, size_t stride, bool has_sparse);
   size_t slots() const { return slots_.size(); }
 
   /// Slot `i` will build `histograms[i]`, whose old contents are ignored. All must stay valid
@@ -28,6 +29,11 @@ class HistogramBuilder {
   /// At most kRunRows at once. Each worker may call this concurrently.
   void add(int worker, size_t rows, const uint8_t* bins, const NodeId* nodes,
            const GradientCode* codes, const SlotTable& slots, Lookahead& ahead);
+
+  /// The same for a block of rows and a sparse shape, whose cells start at `first_cell`. Nothing is
+  /// added for the rows without an entry.
+  void add_sparse(int worker, size_t rows, std::span<const SparseEntry> entries, size_t first_cell,
+                  const NodeId* nodes, const GradientCode* codes, const SlotTable& slots);
 
   /// After the last `add`. Different slots may be finished concurrently.
   void finish(size_t slot);
@@ -48,9 +54,11 @@ class HistogramBuilder {
   uint64_t* packed(size_t worker, size_t slot) const;
   void drain(size_t from_worker, size_t to_worker, size_t slot, Lookahead& ahead);
   void flush(size_t worker, size_t slot);
-  void add_outlier(size_t slot, const uint8_t* bins, GradientCode code);
+  template <class ForEachBin>
+  void add_outlier(size_t slot, GradientCode code, ForEachBin for_each_bin);
 
   size_t stride_;
+  size_t cells_;  // Packed ones, of a slot.
   const HistogramShape* shape_ = nullptr;
   std::vector<Slot> slots_;
   std::vector<Lane> lanes_;

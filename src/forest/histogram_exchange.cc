@@ -13,6 +13,13 @@ namespace {
 constexpr size_t kMostBytesAtOnce = size_t{4} << 20;
 constexpr size_t kMostFeatureBytes = 3 * most_narrowed_bytes(kMaxBins);
 
+// Of that many of the features. Sparse ones are many, with few cells each.
+size_t most_bytes(const HistogramShape& shape, size_t features) {
+  return std::min(features * kMostFeatureBytes,
+                  (features + shape.features() - 1) / shape.features() *
+                      (3 * shape.features() + shape.size() * sizeof(int64_t)));
+}
+
 void expect(bool condition) {
   if (!condition) fail<WorkerError>("A histogram from another worker is not valid.");
 }
@@ -24,7 +31,7 @@ size_t HistogramExchange::most_at_once(const HistogramShape& shape) const {
   // With more ranks than features, an owner gets more than it sends.
   const size_t ranks = comm_.size();
   const size_t features = (shape.features() + ranks - 1) / ranks * (ranks - 1);
-  return std::max<size_t>(kMostBytesAtOnce / (features * kMostFeatureBytes), 1);
+  return std::max<size_t>(kMostBytesAtOnce / most_bytes(shape, features), 1);
 }
 
 template <class Visit>
@@ -48,7 +55,7 @@ void HistogramExchange::pack(size_t index, int64_t* histogram) {
   if (comm_.size() == 1) return;
   auto& [room, by_rank] = packed_[index];
   const size_t others = shape_->features() - shape_->features() / comm_.size();
-  room.resize(std::max(room.size(), others * kMostFeatureBytes));
+  room.resize(std::max(room.size(), most_bytes(*shape_, others)));
   by_rank.assign(comm_.size(), {});
   std::byte* end = room.data();
   for (int owner = 0; owner < comm_.size(); ++owner) {

@@ -76,7 +76,8 @@ void unpack_impl(const HistogramShape& shape, uint64_t* packed, bool fresh, int6
   const hn::CappedTag<int64_t, 8> d;
   for (size_t f = 0; f < shape.features(); ++f) {
     const auto [out, cells] = FeatureHistogram(histogram, shape, f);
-    auto* in = reinterpret_cast<int64_t*>(packed + f * kPackedCells);
+    auto* in = reinterpret_cast<int64_t*>(packed +
+                                          (shape.is_sparse() ? shape.start(f) : f * kPackedCells));
     for (size_t i = 0; i < cells; i += hn::Lanes(d)) {
       const auto cell = hn::LoadU(d, in + i);
       hn::StoreU(hn::Zero(d), d, in + i);

@@ -8,6 +8,15 @@ ScoredRows ScoredTile::rows(size_t first, size_t count) {
   return {count, view_, targets_.get() + first, weights_ ? weights_.get() + first : nullptr};
 }
 
+std::vector<BlockStore*> LabelledRows::stores() const {
+  std::vector<BlockStore*> all;
+  if (bins.sparse) all = {bins.sparse->starts.get(), bins.sparse->entries.get()};
+  all.insert(all.end(), {bins.store.get(), held_out.get(), targets.get(), weights.get(),
+                         groups.get(), codes.get(), base_scores.get()});
+  std::erase(all, nullptr);
+  return all;
+}
+
 ScoredTile LabelledRows::read(const Tile& tile, const BlockStore& scores, size_t outputs) const {
   ScoredTile open;
   for (size_t k = 0; k < outputs; ++k) {

@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/hash.h"
+#include "core/random.h"
+#include "forest/class_weights.h"
 #include "forest/training_cache.h"
 #include "model/validation.h"
 
@@ -14,21 +16,32 @@ TrainingData prepare_rows(Context& context, const Dataset& data, const Dataset* 
   CachePlace cache{resources.cache, !resources.cache.empty()};
   if (cache.shared) make_local_path("cache", cache.folder);
   if (!cache.shared) cache.folder = checkpoint.cache_folder();
-  return load_training_data(context, data.source(),
-                            validation_data != nullptr ? &validation_data->source() : nullptr, plan,
-                            cache);
+  TrainingData rows = load_training_data(
+      context, data.source(), validation_data != nullptr ? &validation_data->source() : nullptr,
+      plan, cache);
+  apply_class_weights(context, rows, plan.options.class_weights);
+  return rows;
 }
 
 void hold_out_rows(Context& context, TrainingData& data, const LearnerOptions& options) {
   LabelledRows& table = data.tables[0];
   if (options.validation_ratio.value_or(0) == 0 || table.held_out) return;
+  const double ratio = options.validation_ratio.value_or(0);
+  constexpr size_t kRowBytes = sizeof(Key) + 1;
+  data.make_room(context, Tiler::least_memory(kRowBytes));
+  Tiler tiler(context, context.budget().available() / 8, kRowBytes);
   table.held_out = context.make_store(table.rows());
-  Tiler tiler(context, 0, 1);
   table.held_out->keep_in_memory(context.budget().available() / 8);
-  tiler.run(table.rows(), 1, [&](const Tile& tile) {
+  const uint64_t key = random_key(options.seed, Purpose::kValidation);
+  tiler.run(table.rows(), kRowBytes, [&](const Tile& tile) {
     auto* flags = reinterpret_cast<uint8_t*>(tile.buffer.data());
-    hold_out_at_random(options.seed, options.validation_ratio.value_or(0),
-                       table.first_row + tile.first, {flags, tile.rows});
+    if (table.groups) {
+      const auto groups = table.groups->read<Key>(tile.first, tile.rows);
+      for (size_t row = 0; row < tile.rows; ++row)
+        flags[row] = combine(key, groups.get()[row]) >> 32 <= random_limit(ratio) ? 1 : 0;
+    } else {
+      hold_out_at_random(options.seed, ratio, table.first_row + tile.first, {flags, tile.rows});
+    }
     table.held_out->write(tile.first, tile.rows, flags);
   });
 }

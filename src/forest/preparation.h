@@ -15,7 +15,8 @@ TrainingData prepare_rows(Context& context, const Dataset& data, const Dataset* 
                           const ReadingPlan& plan, const TrainResources& resources,
                           const Checkpoint& checkpoint);
 
-/// Gives the training table its `held_out` flags, if a share of it is held out at random.
+/// Gives the training table its `held_out` flags, if a share of it is held out at random. For
+/// ranking it goes by whole groups.
 void hold_out_rows(Context& context, TrainingData& data, const LearnerOptions& options);
 
 /// What a checkpoint must have been made from.

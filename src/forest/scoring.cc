@@ -14,6 +14,13 @@ constexpr size_t kFewestFlatTrees = 4;
 // Bounds the time of a pass that walks trees, so that a stop is prompt.
 constexpr size_t kMostWalkedTrees = 32;
 
+void walk_sparse(const Tree& tree, const BinnedRows& bins, const Tile& tile, float* scores) {
+  bins.read_filled(tile, bins.sparse_among(tree, 0, tree.nodes().size()),
+                   [&](const BinBlocks& blocks, size_t first, size_t rows) {
+                     walk_tree(tree, blocks, 0, rows, scores + first);
+                   });
+}
+
 }  // namespace
 
 void fill_scores(Tiler& tiler, std::span<const float> initial, uint64_t rows, BlockStore& scores) {
@@ -28,7 +35,7 @@ void fill_scores(Tiler& tiler, std::span<const float> initial, uint64_t rows, Bl
 
 void add_trees(Tiler& tiler, std::span<const Tree> trees, size_t outputs, const BinnedRows& bins,
                BlockStore& scores, const std::function<void(size_t)>& on_trees) {
-  const bool flattens = FlatTrees::is_supported() && bins.rows >= kFewestFlatRows &&
+  const bool flattens = FlatTrees::is_supported() && !bins.sparse && bins.rows >= kFewestFlatRows &&
                         trees.size() >= kFewestFlatTrees * outputs;
   for (size_t output = 0; output < outputs; ++output) {
     for (size_t next = output; next < trees.size();) {
@@ -40,14 +47,17 @@ void add_trees(Tiler& tiler, std::span<const Tree> trees, size_t outputs, const 
         walked.push_back(&trees[next]);
       }
       tiler.run(bins.rows, scoring_row_bytes(bins.layout.row_bytes()), [&](const Tile& tile) {
-        const BinBlocks blocks = bins.read(tile);
+        const BinBlocks blocks = bins.sparse ? BinBlocks() : bins.read(tile);
         scores.edit<float>(
             output * bins.rows + tile.first, tile.rows, tile.buffer, [&](float* out) {
               if (walked.empty()) {
                 flat.add_to(blocks, tile.rows,
                             tile.buffer.subspan(round_up(tile.rows * sizeof(float), 64)), out);
               }
-              for (const Tree* tree : walked) walk_tree(*tree, blocks, 0, tile.rows, out);
+              for (const Tree* tree : walked) {
+                bins.sparse ? walk_sparse(*tree, bins, tile, out)
+                            : walk_tree(*tree, blocks, 0, tile.rows, out);
+              }
             });
       });
       if (on_trees) on_trees(flat.depths.size() + walked.size());

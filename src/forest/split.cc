@@ -49,8 +49,10 @@ void consider_numbers(const SplitRules& rules, uint32_t index, const FeatureHist
     if (!(cut.score - unsplit > best.gain)) continue;
     // Bins that are empty at this node are shared between the sides.
     size_t next = cut.cell + 1;
-    while (histogram[next].rows == histogram[cut.cell].rows) ++next;
-    const size_t first_right = cut.cell == kMissingBin ? 1 : (cut.cell + next + 1) / 2;
+    while (next < histogram.cells && histogram[next].rows == histogram[cut.cell].rows) ++next;
+    const size_t first_right = cut.cell == kMissingBin   ? 1
+                               : next == histogram.cells ? kMaxBins
+                                                         : (cut.cell + next + 1) / 2;
     best = {
         .gain = cut.score - unsplit, .feature = index, .left_sums = histogram[cut.cell] - moved};
     for (size_t bin = first_right; bin < kMaxBins; ++bin) best.right.add(bin);
@@ -64,11 +66,15 @@ void consider_numbers(const SplitRules& rules, uint32_t index, const FeatureHist
 double SplitRules::step(const Sums& sums) const {
   const auto gradient = static_cast<double>(sums.gradient);
   const double weight = static_cast<double>(sums.hessian) + l2;
-  return weight > 0 ? std::copysign(std::max(std::abs(gradient) - l1, 0.0), -gradient) / weight : 0;
+  return bounds.clamp(
+      weight > 0 ? std::copysign(std::max(std::abs(gradient) - l1, 0.0), -gradient) / weight : 0);
 }
 
 double SplitRules::score(const Sums& sums) const {
-  return step(sums) * step(sums) * (static_cast<double>(sums.hessian) + l2);
+  const double value = step(sums);
+  const double curve = value * value * (static_cast<double>(sums.hessian) + l2);
+  if (is_free()) return curve;
+  return -2 * (value * static_cast<double>(sums.gradient) + l1 * std::abs(value)) - curve;
 }
 
 SplitFinder::SplitFinder() : sorter_(std::make_unique<hwy::Sorter>()) {}
@@ -77,7 +83,7 @@ SplitFinder::~SplitFinder() = default;
 void SplitFinder::consider(const SplitRules& rules, uint32_t index, const Feature& feature,
                            const FeatureHistogram& histogram, Split& best) {
   if (histogram.total().hessian == 0) return;
-  if (feature.role == Role::kNumerical) {
+  if (feature.role != Role::kCategorical) {
     consider_numbers(rules, index, histogram, best);
   } else {
     consider_categories(rules, index, feature.bins(), histogram, best);

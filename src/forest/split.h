@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "forest/histogram.h"
+#include "forest/monotone.h"
 #include "forest/tree.h"
 
 namespace hwy {
@@ -19,8 +20,14 @@ struct SplitRules {
   int64_t min_examples = 1;
   /// See TreeGradients::noise.
   double noise = 0;
+  /// Of the node.
+  StepBounds bounds;
+  /// Of the feature: 1 if the right side's step may not be the lower, and -1 for the left side's.
+  int direction = 0;
 
-  /// The Newton step, against the gradient.
+  bool is_free() const { return direction == 0 && bounds == StepBounds(); }
+
+  /// The Newton step, against the gradient, and within the bounds.
   double step(const Sums& sums) const;
   /// How much that step lowers the loss, times two.
   double score(const Sums& sums) const;

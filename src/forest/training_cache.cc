@@ -14,23 +14,36 @@ namespace {
 constexpr SnapshotKind kCacheKind{.name = "cache", .version = 1, .durable = false};
 
 std::string cache_key(Context& context, Source& source, Source* validation,
-                      LearnerOptions options) {
+                      const ReadingPlan& plan) {
+  ForestOptions options = plan.options;
+  options.class_weights.clear();
   options.metric.clear();
   if (options.validation_time.empty() && options.validation_group.empty()) {
     options.validation_ratio.reset();
   }
   if (options.validation_group.empty()) options.seed = 0;
-  const Json key = {
-      HEADRACE_VERSION,      options_to_json(options),
-      source.fingerprint(),  validation != nullptr ? Json(validation->fingerprint()) : Json(),
-      context.comm().rank(), context.comm().size()};
+  ByteWriter label;
+  if (plan.label) write_label(label, *plan.label);
+  const Json key = {HEADRACE_VERSION,
+                    options_to_json(options),
+                    source.fingerprint(),
+                    validation != nullptr ? Json(validation->fingerprint()) : Json(),
+                    context.comm().rank(),
+                    context.comm().size(),
+                    options.group,
+                    plan.objective,
+                    hash_bytes(label.bytes()),
+                    plan.keeps_sparse,
+                    plan.most_values};
   return to_hex(hash_bytes(to_text(key)));
 }
 
 void encode(const TrainingData& data, SnapshotWriter& writer) {
-  write_features(data.features, [&](std::string_view bytes) { writer.append("columns", bytes); });
+  for (const auto* features : {&data.features, &data.vocabularies})
+    write_features(*features, [&](std::string_view bytes) { writer.append("columns", bytes); });
   ByteWriter out;
   write_label(out, data.label);
+  out.put<uint64_t>(data.tables[0].bins.layout.features);
   out.put(data.weight_exponent);
   out.put(data.all_rows);
   out.put(data.notes);
@@ -43,6 +56,7 @@ void encode(const TrainingData& data, SnapshotWriter& writer) {
   for (const LabelledRows& table : data.tables) {
     out.put(table.first_row);
     out.put(table.rows());
+    if (table.bins.sparse) out.put(table.bins.sparse->largest_block);
   }
   writer.append("columns", out.bytes());
 }
@@ -50,11 +64,11 @@ void encode(const TrainingData& data, SnapshotWriter& writer) {
 TrainingData decode(Context& context, const Snapshot& entry,
                     const std::function<size_t(size_t)>& needed_later) {
   ByteReader in = entry.reader("columns");
-  TrainingData data{.features = read_features(in), .label = read_label(in)};
-  size_t held = 0;
-  for (const Feature& feature : data.features) held += feature.memory_bytes();
-  context.budget().require(held + needed_later(data.features.size()), "train");
-  data.reservation = context.budget().reserve(held, "train");
+  TrainingData data{.features = read_features(in)};
+  data.vocabularies = read_features(in);
+  data.label = read_label(in);
+  const BinLayout layout(std::min<uint64_t>(in.get<uint64_t>(), data.features.size()));
+  data.reserve(context.budget(), 0, needed_later(layout.features));
   data.weight_exponent = in.get<int>();
   data.all_rows = in.get<uint64_t>();
   data.notes = in.get_vector<std::string>();
@@ -63,21 +77,33 @@ TrainingData decode(Context& context, const Snapshot& entry,
     const auto name = in.get<std::string>();
     data.digests[name] = in.get<uint64_t>();
   }
-  const BinLayout layout(data.features.size());
   do {
     const auto first_row = in.get<uint64_t>();
     const auto rows = in.get<uint64_t>();
-    const auto open = [&](std::string_view part, size_t row_bytes, bool optional) {
+    // The sparse parts have no size that goes by the rows.
+    const auto open = [&](std::string_view part, std::optional<size_t> row_bytes, bool optional) {
       const std::string name = fmt::format("{}_{}", part, data.tables.size());
       if (optional && !entry.has(name)) return std::unique_ptr<BlockStore>();
-      in.expect(entry.file(name)->size() == rows * row_bytes, "a part has the wrong size");
+      in.expect(!row_bytes || entry.file(name)->size() == rows * *row_bytes,
+                "a part has the wrong size");
       return std::make_unique<BlockStore>(context.budget(), entry.file(name));
     };
-    data.tables.push_back({first_row,
-                           {layout, rows, open("bins", layout.row_bytes(), false)},
-                           open("targets", sizeof(float), false),
-                           open("weights", sizeof(float), true),
-                           open("held_out", 1, true)});
+    LabelledRows table{
+        .first_row = first_row,
+        .bins = {layout, rows, open("bins", layout.row_bytes(), false)},
+        .targets = open("targets", sizeof(float), false),
+        .weights = open("weights", sizeof(float), true),
+        .held_out = open("held_out", 1, true),
+        .groups = open("groups", sizeof(Key), true),
+        .codes = open("codes", data.vocabularies.size() * sizeof(CategoryCode), true)};
+    if (layout.features < data.features.size()) {
+      auto& sparse = table.bins.sparse =
+          std::make_unique<SparseBins>(std::span(data.features).subspan(layout.features));
+      sparse->largest_block = in.get<uint64_t>();
+      sparse->starts = open("starts", std::nullopt, false);
+      sparse->entries = open("entries", std::nullopt, false);
+    }
+    data.tables.push_back(std::move(table));
   } while (!in.at_end());
   return data;
 }
@@ -106,7 +132,7 @@ TrainingData load_training_data(Context& context, Source& source, Source* valida
   // Each rank needs an entry of its own, and only a shared cache has room for several.
   if (place.folder.empty() || (!place.shared && context.comm().size() > 1)) return read(on_scratch);
 
-  const std::string key = cache_key(context, source, validation, plan.options);
+  const std::string key = cache_key(context, source, validation, plan);
   const std::string folder = place.shared ? join_path(place.folder, key) : place.folder;
   if (const auto entry = find_entry(context, folder, key)) {
     TrainingData data = decode(context, *entry, plan.needed_later);

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "model/ranking.h"
 
 namespace headrace {
 namespace {
@@ -13,6 +14,15 @@ namespace {
 constexpr size_t kMostAmbiguousValues = 20;
 // Leaves float scores room to overshoot.
 constexpr double kLargestTarget = 1e30;
+
+// A score that is an exponent stays within 40.
+constexpr double kLargestMean = 1e17;
+
+std::pair<double, double> range_of(const Label& label) {
+  if (label.is_ranking()) return {0, kLargestRelevance};
+  if (label.predicts_exponent()) return {0, kLargestMean};
+  return {-kLargestTarget, kLargestTarget};
+}
 
 bool is_whole(double value) { return std::abs(value) < 0x1p53 && value == std::floor(value); }
 
@@ -226,9 +236,10 @@ void LabelEncoder::encode(const Batch& batch, size_t column, std::span<double> n
     return;
   }
   batch.numbers(column, numbers);
+  const auto [lowest, highest] = range_of(label_);
   for (size_t row = 0; row < rows; ++row) {
     const double value = numbers[row];
-    if (classes_.empty() && std::abs(value) <= kLargestTarget) {
+    if (classes_.empty() && value >= lowest && value <= highest) {
       targets[row] = static_cast<float>(value - label_.offset);
     } else if (const auto found = classes_.find(key_of(value)); found != classes_.end()) {
       targets[row] = found->second;
@@ -245,8 +256,12 @@ void LabelEncoder::refuse(uint64_t row, const std::string& value) const {
     fail<DataError>("{} is {}, but the classes are {}. Correct it, or drop the row.", subject,
                     value, quote_list(label_.classes));
   }
-  fail<DataError>("{} is {}, but must lie between -{} and {}. Correct it, or drop the row.",
-                  subject, value, kLargestTarget, kLargestTarget);
+  const auto [lowest, highest] = range_of(label_);
+  fail<DataError>("{} is {}, but must lie between {} and {}{}. Correct it, or drop the row.",
+                  subject, value, lowest, highest,
+                  label_.is_ranking() ? " for ranking"
+                  : lowest == 0       ? " for this loss"
+                                      : "");
 }
 
 Weights Weights::from(std::string name, const ColumnSummary& summary) {

@@ -9,6 +9,9 @@
 namespace headrace {
 
 std::vector<float> initial_scores(const Label& label, std::span<const double> totals) {
+  if (label.is_ranking()) return {0};
+  if (label.predicts_exponent())
+    return {static_cast<float>(portable_log(std::max(totals[1] / totals[0], 1e-15)))};
   if (!label.is_classification()) return {static_cast<float>(totals[1] / totals[0])};
   // A class may have no weight, if its rows are all held out.
   const double whole = std::accumulate(totals.begin(), totals.end(), 0.0);

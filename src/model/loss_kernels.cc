@@ -28,15 +28,47 @@ HWY_INLINE hn::Vec<D> exp_of_negative(D d, hn::Vec<D> x) {
 }
 
 template <class D>
-HWY_INLINE void gradients_at(D d, size_t classes, const ScoredRows& in, size_t i, float* gradients,
-                             float* hessians) {
+HWY_INLINE hn::Vec<D> exp_of(D d, hn::Vec<D> x) {
+  const auto small = exp_of_negative(d, hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::Div(hn::Set(d, 1.0F), small), small);
+}
+
+// Where the loss has no curvature the hessian is 1, and trees take their values from residuals.
+template <class D>
+HWY_INLINE hn::Vec<D> regression_gradient(D d, const Label& label, hn::Vec<D> score,
+                                          hn::Vec<D> target, hn::Vec<D>& hessian) {
+  const auto error = hn::Sub(score, target);
+  hessian = hn::Set(d, 1.0F);
+  if (label.objective == Objective::kUsual) return error;
+  const auto parameter = static_cast<float>(label.parameter);
+  if (label.objective == Objective::kHuber)
+    return hn::Min(hn::Max(error, hn::Set(d, -parameter)), hn::Set(d, parameter));
+  if (!label.predicts_exponent()) {
+    return hn::IfThenElse(hn::Gt(error, hn::Zero(d)), hn::Set(d, 1 - parameter),
+                          hn::IfThenElseZero(hn::Lt(error, hn::Zero(d)), hn::Set(d, -parameter)));
+  }
+  // Poisson's loss is Tweedie's with a power of 1.
+  const auto up = hn::Set(d, 2 - parameter);
+  const auto down = hn::Set(d, 1 - parameter);
+  const auto predicted = exp_of(d, hn::Mul(up, score));
+  const auto observed = hn::Mul(target, exp_of(d, hn::Mul(down, score)));
+  hessian = hn::Sub(hn::Mul(up, predicted), hn::Mul(down, observed));
+  return hn::Sub(predicted, observed);
+}
+
+template <class D>
+HWY_INLINE void gradients_at(D d, const Label& label, const ScoredRows& in, size_t i,
+                             float* gradients, float* hessians) {
+  const size_t classes = label.classes.size();
   const auto one = hn::Set(d, 1.0F);
   const auto target = hn::LoadU(d, in.targets + i);
   const auto weight = in.weights != nullptr ? hn::LoadU(d, in.weights + i) : one;
   const auto score = hn::LoadU(d, in.scores[0] + i);
   if (classes == 0) {
-    hn::StoreU(hn::Mul(hn::Sub(score, target), weight), d, gradients + i);
-    hn::StoreU(weight, d, hessians + i);
+    auto hessian = one;
+    const auto gradient = regression_gradient(d, label, score, target, hessian);
+    hn::StoreU(hn::Mul(gradient, weight), d, gradients + i);
+    hn::StoreU(hn::Mul(hessian, weight), d, hessians + i);
     return;
   }
   if (classes == 2) {
@@ -71,15 +103,15 @@ HWY_INLINE void gradients_at(D d, size_t classes, const ScoredRows& in, size_t i
   }
 }
 
-void compute_gradients_impl(size_t classes, const ScoredRows& in, float* gradients,
+void compute_gradients_impl(const Label& label, const ScoredRows& in, float* gradients,
                             float* hessians) {
   const hn::ScalableTag<float> d;
   size_t i = 0;
   for (; i + hn::Lanes(d) <= in.rows; i += hn::Lanes(d)) {
-    gradients_at(d, classes, in, i, gradients, hessians);
+    gradients_at(d, label, in, i, gradients, hessians);
   }
   for (; i < in.rows; ++i) {
-    gradients_at(hn::CappedTag<float, 1>(), classes, in, i, gradients, hessians);
+    gradients_at(hn::CappedTag<float, 1>(), label, in, i, gradients, hessians);
   }
 }
 
@@ -92,8 +124,8 @@ HWY_EXPORT(compute_gradients_impl);
 
 void compute_gradients(const Label& label, const ScoredRows& rows, float* gradients,
                        float* hessians) {
-  HEADRACE_CHECK(rows.scores.size() == label.outputs());
-  HWY_DYNAMIC_DISPATCH(compute_gradients_impl)(label.classes.size(), rows, gradients, hessians);
+  HEADRACE_CHECK(rows.scores.size() == label.outputs() && !label.is_ranking());
+  HWY_DYNAMIC_DISPATCH(compute_gradients_impl)(label, rows, gradients, hessians);
 }
 }  // namespace headrace
 #endif

@@ -20,10 +20,46 @@ size_t bin_of(double score, size_t bins) {
   return std::min(bins - 1, static_cast<size_t>((squashed + 1) * static_cast<double>(bins) / 2));
 }
 
+// By Objective.
+constexpr std::array kLossNames = {"rmse",    "mae",     "huber", "quantile",
+                                   "poisson", "tweedie", "ndcg"};
+
+std::string loss_name(const Label& label) {
+  return kLossNames.at(static_cast<size_t>(label.objective));
+}
+
+// Keeps the sums finite, whatever a model predicts.
+double bounded_exp(double x) { return portable_exp(std::min(x, 200.0)); }
+
+double deviance(double power, double score, double target) {
+  const double log_target = portable_log(std::max(target, 1e-300));
+  if (power == 1) return 2 * (target * (log_target - score - 1) + bounded_exp(score));
+  const double own = target > 0 ? portable_exp((2 - power) * log_target) : 0;
+  return 2 * (own / ((1 - power) * (2 - power)) -
+              target * bounded_exp((1 - power) * score) / (1 - power) +
+              bounded_exp((2 - power) * score) / (2 - power));
+}
+
+double regression_loss(const Label& label, double score, double target) {
+  if (label.predicts_exponent()) return deviance(label.parameter, score, target);
+  const double size = std::abs(score - target);
+  if (label.objective != Objective::kHuber)
+    return size * (score > target ? 1 - label.parameter : label.parameter);
+  const double inner = std::min(size, label.parameter);
+  return inner * (size - inner / 2);
+}
+
 }  // namespace
 
 std::vector<std::string> metrics_for(const Label& label) {
-  if (!label.is_classification()) return {"rmse", "mae"};
+  if (label.is_ranking()) return {loss_name(label)};
+  if (!label.is_classification()) {
+    std::vector<std::string> metrics = {loss_name(label)};
+    for (const char* other : {"rmse", "mae"}) {
+      if (other != metrics[0]) metrics.emplace_back(other);
+    }
+    return metrics;
+  }
   if (label.classes.size() > 2) return {"log_loss", "accuracy"};
   return {"log_loss", "accuracy", "auc", "pr_auc"};
 }
@@ -42,14 +78,15 @@ std::string choose_metric(const Label& label, const std::string& wanted) {
     fail<OptionError>(
         "metric is {}, which does not suit label {} ({}). Choose one of {}.", quote(wanted),
         quote(label.name),
-        label.is_classification() ? fmt::format("{} classes", label.classes.size()) : "regression",
+        label.is_classification() ? fmt::format("{} classes", label.classes.size()) : label.task(),
         quote_list(metrics));
   }
   return wanted;
 }
 
 bool is_better(std::string_view metric, double value, double than) {
-  return metric == "accuracy" || metric.ends_with("auc") ? value > than : value < than;
+  return metric == "accuracy" || metric == "ndcg" || metric.ends_with("auc") ? value > than
+                                                                             : value < than;
 }
 
 Evaluator::Evaluator(Context& context, const Label& label, std::vector<std::string> metrics,
@@ -57,9 +94,11 @@ Evaluator::Evaluator(Context& context, const Label& label, std::vector<std::stri
     : context_(context),
       label_(label),
       metrics_(std::move(metrics)),
-      wants_loss_(wants("log_loss")),
+      wants_loss_(label.is_classification() ? wants("log_loss")
+                                            : label.objective > Objective::kAbsolute),
       wants_rates_(wants("calibration")),
-      sums_(context.threads()) {
+      sums_(context.threads()),
+      rankers_(context.threads(), GroupRanker(label)) {
   if (wants("auc") || wants("pr_auc")) {
     score_bins_ = {context.budget(), size_t{2} << score_bits, "compute the AUC"};
   }
@@ -73,7 +112,10 @@ void Evaluator::add_row(Sums& sums, const ScoredRows& rows, size_t row) {
   const double weight = rows.weights != nullptr ? rows.weights[row] : 1;
   if (rows.weights != nullptr) sums.weight.add(weight);
   if (!label_.is_classification()) {
-    const double error = double{rows.scores[0][row]} - rows.targets[row];
+    const double score = rows.scores[0][row];
+    const double error =
+        (label_.predicts_exponent() ? bounded_exp(score) : score) - rows.targets[row];
+    if (wants_loss_) sums.loss.add(weight * regression_loss(label_, score, rows.targets[row]));
     sums.first.add(weight * error * error);
     sums.second.add(weight * std::abs(error));
     return;
@@ -112,6 +154,17 @@ void Evaluator::add(int worker, const ScoredRows& rows, const uint8_t* chosen) {
   if (rows.weights == nullptr) sums.weight.add(count);
 }
 
+void Evaluator::add_group(int worker, const ScoredRows& group) {
+  Sums& sums = sums_[worker];
+  sums.rows.add(static_cast<double>(group.rows));
+  const std::optional<double> ndcg = rankers_[worker].ndcg(group);
+  if (!ndcg) return;
+  const double weight =
+      group.weights != nullptr ? *std::max_element(group.weights, group.weights + group.rows) : 1;
+  sums.weight.add(weight);
+  sums.first.add(weight * *ndcg);
+}
+
 void Evaluator::add_areas(std::map<std::string, double>& values) {
   context_.comm().allreduce(score_bins_.span(), Reduction::kSum);
   double positives = 0;
@@ -143,6 +196,10 @@ std::map<std::string, double> Evaluator::finish() {
   const double second = total(&Sums::second) / (weight > 0 ? weight : kUndefined);
   std::map<std::string, double> values = {
       {"log_loss", first}, {"accuracy", second}, {"rmse", std::sqrt(first)}, {"mae", second}};
+  if (label_.objective > Objective::kAbsolute) {
+    values[loss_name(label_)] =
+        label_.is_ranking() ? first : total(&Sums::loss) / (weight > 0 ? weight : kUndefined);
+  }
   if (score_bins_.size() > 0) add_areas(values);
   if (wants_rates_) {
     const double rate = total(&Sums::observed) / weight;

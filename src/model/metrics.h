@@ -9,6 +9,7 @@
 
 #include "core/math.h"
 #include "model/loss.h"
+#include "model/ranking.h"
 #include "runtime/context.h"
 
 namespace headrace {
@@ -32,15 +33,20 @@ class Evaluator {
   /// Each worker may call this concurrently.
   void add(int worker, const ScoredRows& rows, const uint8_t* chosen);
 
+  /// For ranking, in place of `add`. A group weighs as much as its heaviest row. Takes up to
+  /// `GroupRanker::kMostBytes` for each worker, which the caller reserves.
+  void add_group(int worker, const ScoredRows& group);
+
   /// The metrics and `rows`, over all ranks. Starts afresh.
   std::map<std::string, double> finish();
 
  private:
   // For classes, `first` is the log loss and `second` the weight predicted rightly. For regression
-  // they are the squared and the absolute error. The last two are the weight of the second class,
-  // as observed and as predicted.
+  // they are the squared and the absolute error, and for ranking `first` is the NDCG. `loss` is
+  // that of any other objective. The last two are the weight of the second class, as observed and
+  // as predicted.
   struct alignas(64) Sums {
-    ExactSum rows, weight, first, second, observed, predicted;
+    ExactSum rows, weight, first, second, loss, observed, predicted;
   };
 
   bool wants(std::string_view metric) const;
@@ -53,6 +59,7 @@ class Evaluator {
   bool wants_loss_;
   bool wants_rates_;
   std::vector<Sums> sums_;
+  std::vector<GroupRanker> rankers_;
   Buffer<int64_t> score_bins_;  // Shaped [bins, 2]: the weight of each class, in fixed point.
 };
 

@@ -10,6 +10,7 @@
 #include "data/writer.h"
 #include "features/workflow/transform.h"
 #include "headrace/model.h"
+#include "model/group_sorter.h"
 #include "model/metrics.h"
 #include "model/predictor.h"
 
@@ -178,6 +179,7 @@ struct Answers {
   std::array<double, kMaxBatchRows> numbers;
   std::array<float, kMaxBatchRows> targets;
   std::array<float, kMaxBatchRows> weights;
+  std::array<Key, kMaxBatchRows> groups;
 };
 
 Predictions predict_in_place(const Predictor& predictor, Source& source) {
@@ -297,11 +299,15 @@ std::map<std::string, double> Model::evaluate(const Dataset& data, const Evaluat
                                               const Resources& resources) const {
   Context context(resources);
   const Label& label = predictor_->info().label;
-  const ServedRows served = rows_for(context, *this, data, {}, {label.name, options.weights});
+  const ServedRows served =
+      rows_for(context, *this, data, {}, {label.name, options.weights, label.group});
   Source& source = served.outputs.source();
   std::vector<ColumnRequest> columns = {{source.index_of(label.name, "label"), label.reading()}};
   const bool weighted = !options.weights.empty();
   if (weighted) columns.push_back({source.index_of(options.weights, "weights"), Reading::kNumber});
+  const bool ranks = label.is_ranking();
+  if (ranks) columns.push_back({source.index_of(label.group, "group"), Reading::kText});
+  static_assert(GroupRanker::kMostBytes * 2 < size_t{16} << kScoreBits);  // Either needs that room.
   prepare(context, *predictor_, source, Evaluator::memory_bytes(kScoreBits) + sizeof(Answers));
   if (source.num_rows() == 0) {
     fail<DataError>("There are no rows in {}, so there is nothing to evaluate.",
@@ -312,20 +318,26 @@ std::map<std::string, double> Model::evaluate(const Dataset& data, const Evaluat
                : Weights();
   const LabelEncoder encoder(label, source);
   Evaluator evaluator(context, label, reported_metrics(label), kScoreBits);
+  std::optional<GroupSorter> groups;
+  if (ranks) groups.emplace(context, label);
   for_each_window(context, *predictor_, source, 2, [&](const Window& window) {
     const Pages spaces(context.threads() * sizeof(Answers));
     const auto visit = [&](const Batch& batch, int worker) {
       Answers& answers = reinterpret_cast<Answers*>(spaces.data())[worker];
       encoder.encode(batch, 0, answers.numbers, answers.targets.data());
       if (weighted) weights.encode(source, batch, 1, answers.numbers, answers.weights.data());
+      if (ranks) read_groups(label, source, batch, columns.size() - 1, answers.groups);
       window.for_each_run(batch.first_row, batch.rows(), [&](auto scores, size_t done, size_t n) {
         const float* row_weights = weighted ? &answers.weights[done] : nullptr;
-        evaluator.add(worker, {n, scores, &answers.targets[done], row_weights}, nullptr);
+        const ScoredRows rows{n, scores, &answers.targets[done], row_weights};
+        groups ? groups->add(rows, &answers.groups[done], batch.first_row + done)
+               : evaluator.add(worker, rows, nullptr);
       });
     };
     scan(context, source, window.pieces, columns, columns.size(),
          sizeof(Answers) + Window::bytes_per_thread(window.outputs), visit);
   });
+  if (groups) groups->drain([&](const ScoredRows& group) { evaluator.add_group(0, group); });
   return evaluator.finish();
 }
 

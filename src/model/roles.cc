@@ -22,6 +22,29 @@ bool is_named(std::span<const std::string> names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
+bool has_role(const ColumnRoles& roles, size_t column) {
+  return column == roles.label || column == roles.weights || column == roles.split ||
+         column == roles.group;
+}
+
+// Nothing for a type that cannot be a feature.
+std::optional<Role> role_of(Source& source, size_t column, bool is_named_categorical, bool embeds) {
+  const ColumnType type = source.schema()[column].type;
+  if (!is_nested(type)) {
+    const bool is_category =
+        is_named_categorical || type == ColumnType::kText || source.has_tag(column, "categorical");
+    return is_category ? Role::kCategorical : Role::kNumerical;
+  }
+  if (type == ColumnType::kVector && !embeds) return Role::kComponent;
+  if (type != ColumnType::kList) return std::nullopt;
+  const ColumnType item = column_type_of(*item_type_of(source.native_type(column)));
+  if (is_nested(item)) return std::nullopt;
+  if (is_named_categorical || item == ColumnType::kText || item == ColumnType::kInteger)
+    return embeds ? Role::kCategorical : Role::kMember;
+  const bool holds_numbers = item == ColumnType::kFloat || item == ColumnType::kBoolean;
+  return holds_numbers && !embeds ? std::optional(Role::kComponent) : std::nullopt;
+}
+
 }  // namespace
 
 void check_learner_options(const LearnerOptions& options) {
@@ -34,6 +57,9 @@ void check_learner_options(const LearnerOptions& options) {
     fail<OptionError>(
         "task is 'ranking', which needs the option group of learner 'gbt'. Set it to the column of "
         "the query or user.");
+  }
+  if (!options.group.empty() && options.group == options.label) {
+    fail<OptionError>("{} is the label, so it cannot also be the group.", quote(options.label));
   }
   const bool by_time = !options.validation_time.empty();
   const bool by_group = !options.validation_group.empty();
@@ -58,13 +84,13 @@ ColumnRoles assign_roles(Source& source, const LearnerOptions& options) {
   } else if (!options.validation_group.empty()) {
     roles.split = source.index_of(options.validation_group, "validation_group");
   }
+  if (!options.group.empty()) roles.group = source.index_of(options.group, "group");
   const auto wanted = pick(source, options.features, "features");
   const auto ignored = pick(source, options.ignore, "ignore");
   pick(source, options.categorical, "categorical");
   const auto& names = source.names();
   for (size_t i = 0; i < names.size(); ++i) {
-    const bool has_role = i == roles.label || i == roles.weights || i == roles.split;
-    if (ignored[i] || (has_role && !is_named(options.features, names[i]))) continue;
+    if (ignored[i] || (has_role(roles, i) && !is_named(options.features, names[i]))) continue;
     if (options.features.empty() || wanted[i]) roles.features.push_back(i);
   }
   std::ranges::sort(roles.features, {}, [&](size_t i) -> const std::string& { return names[i]; });
@@ -76,11 +102,6 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
                                    bool embeds) {
   const auto& schema = source.schema();
   const auto categorical = pick(source, options.categorical, "categorical");
-  const auto is_list_of_ids = [&](size_t i) {
-    if (!embeds || schema[i].type != ColumnType::kList) return false;
-    const ColumnType item = column_type_of(*item_type_of(source.native_type(i)));
-    return categorical[i] || item == ColumnType::kText || item == ColumnType::kInteger;
-  };
   std::erase_if(roles.features, [&](size_t i) {
     // What a separator at the end of each line leaves.
     if (schema[i].type == ColumnType::kNull && schema[i].name.starts_with("Unnamed: ")) return true;
@@ -90,7 +111,7 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
           fmt::format("Column {} is left out, since it has no value.", quote(schema[i].name)));
       return true;
     }
-    if (!is_nested(schema[i].type) || is_list_of_ids(i)) return false;
+    if (role_of(source, i, categorical[i], embeds)) return false;
     if (is_named(options.features, schema[i].name)) {
       fail<DataError>(
           "Column {} of {} holds lists or other nested values, which cannot be a "
@@ -108,10 +129,10 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
         source.description(), quote_list(source.names()));
   }
   std::vector<Feature> features;
+  features.reserve(roles.features.size());
   for (const size_t i : roles.features) {
-    const bool is_category = categorical[i] || schema[i].type == ColumnType::kText ||
-                             is_list_of_ids(i) || source.has_tag(i, "categorical");
-    features.push_back({schema[i].name, is_category ? Role::kCategorical : Role::kNumerical});
+    features.push_back(
+        {schema[i].name, role_of(source, i, categorical[i], embeds).value_or(Role{})});
   }
   return features;
 }
@@ -145,12 +166,15 @@ std::vector<std::string> describe_roles(Source& source, const ColumnRoles& roles
     if (columns.empty()) return;
     lines.push_back(fmt::format("{} ({}): {}", role, columns.size(), quote_list(columns, 50)));
   };
-  for (const Role role : {Role::kNumerical, Role::kCategorical}) {
+  for (const auto& [role, title] : {std::pair{Role::kNumerical, "Numerical"},
+                                    {Role::kCategorical, "Categorical"},
+                                    {Role::kMember, "Sets"},
+                                    {Role::kComponent, "Vectors"}}) {
     std::vector<std::string> columns;
     for (const Feature& feature : features) {
       if (feature.role == role) columns.push_back(feature.name);
     }
-    add(role == Role::kNumerical ? "Numerical" : "Categorical", columns);
+    add(title, columns);
   }
   if (roles.weights) lines.push_back("Weights: " + quote(names[*roles.weights]));
   if (roles.split) lines.push_back("Validation split: " + quote(names[*roles.split]));
@@ -158,9 +182,7 @@ std::vector<std::string> describe_roles(Source& source, const ColumnRoles& roles
   for (const size_t i : roles.features) used[i] = true;
   std::vector<std::string> ignored;
   for (size_t i = 0; i < names.size(); ++i) {
-    if (!used[i] && i != roles.label && i != roles.weights && i != roles.split) {
-      ignored.push_back(names[i]);
-    }
+    if (!used[i] && !has_role(roles, i)) ignored.push_back(names[i]);
   }
   add("Ignored", ignored);
   return lines;

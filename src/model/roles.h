@@ -17,6 +17,7 @@ struct ColumnRoles {
   std::optional<size_t> weights;
   /// The column of `validation_time` or `validation_group`.
   std::optional<size_t> split;
+  std::optional<size_t> group;
   /// Sorted by name, so that the order of the columns changes nothing.
   std::vector<size_t> features;
 };
@@ -28,9 +29,9 @@ void check_learner_options(const LearnerOptions& options);
 ColumnRoles assign_roles(Source& source, const LearnerOptions& options);
 
 /// The features' names and roles, given the types of a prepared source. Columns that no learner
-/// can use are dropped from `roles` with a warning, unless `options.features` names them. With
-/// `embeds`, lists of text or integers are categories, and so are others that `categorical`
-/// names.
+/// can use are dropped from `roles` with a warning, unless `options.features` names them. Lists of
+/// text or integers are sets, and so are others that `categorical` names; with `embeds` they are
+/// categories. Without it, other lists and vectors have a component for each place.
 std::vector<Feature> name_features(Source& source, const LearnerOptions& options,
                                    ColumnRoles& roles, std::vector<std::string>& warnings,
                                    bool embeds = false);

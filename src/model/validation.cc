@@ -45,9 +45,9 @@ std::string describe_validation(const LearnerOptions& options) {
   const double ratio = options.validation_ratio.value_or(0);
   if (ratio == 0) return fmt::format("Validation: {} on the given data", options.metric);
   return fmt::format("Validation: {} on {:.3g}% of the rows, {}", options.metric, 100 * ratio,
-                     !options.validation_time.empty()    ? "the latest"
-                     : !options.validation_group.empty() ? "in whole groups"
-                                                         : "at random");
+                     !options.validation_time.empty()                      ? "the latest"
+                     : !(options.validation_group + options.group).empty() ? "in whole groups"
+                                                                           : "at random");
 }
 
 void refuse_empty_training(bool has_weights) {

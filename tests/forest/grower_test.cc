@@ -122,7 +122,7 @@ Tree grow(const Problem& problem, const GrowOptions& options, size_t memory = kP
   const size_t available = context.budget().available();
   Grower grower(context, tiler, problem.features, bins, options, memory);
   EXPECT_LE(available - context.budget().available(),
-            std::max(memory, Grower::least_memory(layout.features, options.max_depth)));
+            std::max(memory, Grower::least_memory(layout, nullptr, options)));
   grower.store().keep_in_memory(memory);
   grower.grow({*codes, 0, problem.scale, 0}, 1);  // Nothing of an earlier tree may linger.
   Tree tree = grower.grow({*codes, 0, problem.scale, 0}, 0);
