@@ -67,7 +67,7 @@ LibsvmEntry LibsvmLine::take_entry() {
   const std::string_view word = take_word();
   uint32_t index = 0;
   const char* end = word.data() + word.size();
-  const auto [colon, error] = std::from_chars(word.data(), end, index);
+  const auto [colon, error] = std::from_chars(word.data(), word.data() + word.size(), index);
   if (error != std::errc::invalid_argument && colon != end && *colon == ':') {
     if (error != std::errc() || index >= INT32_MAX) {
       fail<DataError>("found {}, but an index must be below {}. Number the features anew.",

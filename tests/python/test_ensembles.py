@@ -31,8 +31,12 @@ from tests.python.test_memory import peak
 TEST = make_table(500, seed=9)
 
 
-def parts(label, **options):
-    return [fit(make_table(600, seed, label), num_trees=8, **options) for seed in range(3)]
+def parts(label):
+    learners = [hr.GradientBoostedTrees, hr.RandomForest, hr.GradientBoostedTrees]
+    return [
+        learner(label="y", num_trees=8).train(make_table(600, seed, label), quiet=True)
+        for seed, learner in enumerate(learners)
+    ]
 
 
 def answers(model, data, **resources):
@@ -83,6 +87,23 @@ def test_large_labels_keep_their_digits():
     members = [fit(x | {"y": x["y"] + 1e9 + 100 * i}) for i, x in enumerate(tables)]
     expected = np.mean([each.predict(TEST) for each in members], 0)
     assert np.abs(hr.ensemble(members).predict(TEST) - expected).max() < 1e-5
+
+
+def test_a_loss_is_kept_only_if_all_members_have_it():
+    table = make_table(600) | {"y": np.arange(600) % 30}
+    a, b, usual = (
+        fit(table, seed=i, subsample=0.5, **x)
+        for i, x in enumerate([{"loss": "poisson"}] * 2 + [{}])
+    )
+    for members, like in (([a, b], a), ([a, usual], usual)):
+        model = hr.ensemble(members)
+        assert_is_mean(model, members, TEST)
+        assert model.evaluate(table).keys() == like.evaluate(table).keys()
+    assert a.evaluate(table).keys() != usual.evaluate(table).keys()
+    rankers = [fit(table, task="ranking", group=name) for name in ("city", "count")]
+    assert hr.ensemble(rankers[:1] * 2).evaluate(table) == rankers[0].evaluate(table)
+    with pytest.raises(hr.OptionError, match="Model 2 ranks within 'count', but"):
+        hr.ensemble(rankers)
 
 
 @pytest.mark.parametrize("classes", [["a", "b", "c"], [2, 10, 11], [-1, 0.5, 3]])

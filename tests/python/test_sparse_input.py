@@ -192,3 +192,65 @@ def test_libsvm_is_read_within_the_least_memory(long_file):
     refused = run("inspect", long_file, memory="8MiB", threads=2, status=1)
     least = needed_memory(error_of(refused))
     assert peak("inspect", long_file, memory=f"{least}MiB") <= least * MIB
+
+
+def vectors_of(*rows):
+    """Each is None, a dense vector's values, or a sparse one's indices and values."""
+    kind = pa.table(hr.Dataset(random_matrix(1))).schema.field("features").type
+    names = ["type", "size", "indices", "values"]
+    parts = [x and ((0, 40, *x) if isinstance(x, tuple) else (1, None, None, x)) for x in rows]
+    return {"features": pa.array([x and dict(zip(names, x, strict=True)) for x in parts], kind)}
+
+
+@pytest.fixture(scope="module")
+def learned():
+    matrix = random_matrix(3000)
+    matrix.data = matrix.data.round(3)
+    return matrix, fit({"features": matrix, "label": labels_of(matrix)}, label="label")
+
+
+def test_scipy_libsvm_and_parquet_give_one_model(learned, tmp_path):
+    matrix, model = learned
+    assert model.describe()["features"][0]["role"] == "vector"
+    assert np.mean(model.predict(matrix) == labels_of(matrix)) > 0.7
+    (tmp_path / "text").mkdir()
+    for i, part in enumerate([matrix[:1000], matrix[1000:]]):
+        dump_svmlight_file(part, labels_of(part), str(tmp_path / f"text/{i}.libsvm"))
+    hr.Dataset(tmp_path / "text").to_parquet(tmp_path / "parquet", quiet=True)
+    train(tmp_path / "text", tmp_path / "model", label="label", num_trees=20, workers=2)
+    assert fingerprint(tmp_path / "model") == fingerprint(model)
+    assert fingerprint(fit(tmp_path / "parquet", label="label")) == fingerprint(model)
+    expected = model.predict_proba(matrix)
+    assert (model.predict_proba(tmp_path / "text") == expected).all()
+    dense = matrix[:50].toarray()
+    for few in (matrix[:50], {"features": dense}, {"features": dense.tolist()}):
+        assert (model.predict_proba(few) == expected[:50]).all()
+
+
+def test_every_form_of_a_vector_is_read_alike(learned):
+    matrix, model = learned
+    row, zeros = matrix[0], model.predict_proba(0 * matrix[0])[0]
+    expected = model.predict_proba(row)[0]
+    assert (expected != zeros).all()
+    backwards = (row.indices[::-1].tolist(), row.data[::-1].tolist())
+    forms = vectors_of(backwards, row.toarray()[0].tolist(), None, ([3], [0.0]))
+    assert (model.predict_proba(forms) == [expected, expected, zeros, zeros]).all()
+    assert (model.predict_proba({"features": [None]}) == zeros).all()
+    gaps = [model.predict_proba({"features": [[1.0, *[gap] * 39]]}) for gap in (None, np.nan)]
+    assert (gaps[0] == gaps[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [
+        ([1.5], "has type float, but must hold a vector"),
+        ([["a"]], "has type list of text, but must hold a vector"),
+        ((None, ([5, 2, 5], [1, 2, 3])), "Row 2 .* 'features' .* has index 5 twice"),
+        ((None, ([40], [1])), "Row 2 .* indices do not suit it"),
+        ((([1, 2], [1]),), "Row 1 .* indices do not suit it"),
+    ],
+)
+def test_what_is_no_vector_is_refused(learned, column, words):
+    data = vectors_of(*column) if isinstance(column, tuple) else {"features": column}
+    with pytest.raises(hr.DataError, match=words):
+        learned[1].predict(data)
