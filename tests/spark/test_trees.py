@@ -13,8 +13,10 @@ from pyspark.ml.feature import IndexToString, StringIndexer, VectorAssembler
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions, types
+from scipy import sparse
 
 import headrace as hr
+import headrace.spark
 from headrace._keywords import LEARNERS
 from headrace.spark import GradientBoostedTreesEstimator, GradientBoostedTreesModel
 from headrace.spark.common.store import Store
@@ -118,6 +120,42 @@ def test_dense_and_sparse_vectors_are_as_their_items_in_columns(spark, store):
         model.transform(
             as_arrays.select(functions.slice("features", 1, 3).alias("features"))
         ).collect()
+
+
+@pytest.mark.parametrize("kind", ["GradientBoostedTrees", "RandomForest"])
+def test_sparse_vectors_stay_sparse_and_arrays_of_ids_are_sets(spark, store, kind):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(600, 8)) * (random.random((600, 8)) < 0.3)
+    values[::50] = 0
+    shop, places = random.integers(5, size=600), 1 + 100_000 * np.arange(8)
+    tags = [random.choice(9, i % 3).tolist() for i in range(600)]
+    y = values.sum(1) + shop % 2 + [3 in each for each in tags]
+    vectors = [
+        Vectors.sparse(10**6, [0, *places[row != 0]], [shop[i], *row[row != 0]]) if i % 50 else None
+        for i, row in enumerate(values)
+    ]
+    marks = {"ml_attr": {"attrs": {"nominal": [{"idx": 0}]}}}
+    schema = types.StructType().add("v", VectorUDT(), metadata=marks)
+    schema = schema.add("tags", types.ArrayType(types.LongType())).add("y", "double")
+    rows = list(zip(vectors, tags, y.tolist(), strict=True))
+    frame = spark.sparkContext.parallelize(rows, 2).toDF(schema)
+    rows, columns = values.nonzero()
+    table = {
+        "v": sparse.coo_array((values[rows, columns], (rows, places[columns])), (600, 10**6)),
+        "v[0]": np.where(np.arange(600) % 50, shop, np.nan),
+        "tags": tags,
+        "y": y,
+    }
+    options = {"label": "y", "num_trees": 10}
+    local = getattr(hr, kind)(**options, categorical=["v[0]"]).train(table, quiet=True)
+    estimator = getattr(headrace.spark, f"{kind}Estimator")
+    model = estimator(**options, store=store, num_proc=2, verbose=0).fit(frame)
+    roles = {x["name"]: x["role"] for x in model.getModel().describe()["features"]}
+    assert roles == {"tags": "list", "v": "vector", "v[0]": "categorical"}
+    assert fingerprint(model.getModel()) == fingerprint(local)
+    assert (column(model.transform(frame), "prediction") == local.predict(table)).all()
+    with pytest.raises(hr.DataError, match="'v' has type int, but was a vector"):
+        model.transform(frame.withColumn("v", functions.lit(1)))
 
 
 def test_a_pipeline_is_tuned_saved_and_loaded(spark, store, tmp_path):
@@ -257,9 +295,15 @@ def test_files_in_the_store_are_used_and_kept(spark, store):
     assert entries(store / "runs") == []
     with pytest.raises(hr.DataError, match=r"no rows at .*intermediate_train_data'"):
         estimator.fit_on_parquet()
-    write({"v": [[1.0]] * 2, "x": [1, 2], "y": [0, 1]}, store / "intermediate_train_data/0.parquet")
-    with pytest.raises(hr.DataError, match="'v' is a list, but fit_on_parquet takes plain"):
-        estimator.fit_on_parquet()
+    table = {
+        "v": sparse.csr_array(np.eye(2).repeat(20, 0)),
+        "x": np.arange(40),
+        "y": np.arange(40) % 2,
+    }
+    hr.Dataset(table).to_parquet(store / "intermediate_train_data", quiet=True)
+    assert estimator.fit_on_parquet().getModel().features == ["v", "x"]
+    with pytest.raises(hr.DataError, match="'v' is a vector, which only fit can give a network"):
+        headrace.spark.WideAndDeepEstimator(label="y", store=place, num_proc=1).fit_on_parquet()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from pyspark.sql import functions, types
 
 from .._errors import DataError, OptionError
 from . import _shipping
+from ._vectors import MOST_ITEMS, restore_vectors
 
+_ROWS_LOOKED_AT = 1000
 _SCALARS = (
     types.NumericType,
     types.BooleanType,
@@ -61,6 +63,18 @@ def usable_field(frame: Any, name: str, role: str) -> Any:
 def column_named(name: str) -> Any:
     """A dot in the name is no path into a struct."""
     return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def holds_sparse_vectors(frame: Any, name: str) -> bool:
+    """Whether most of the first vectors are sparse, or one is too long to be made dense.
+
+    Spark's assembler picks the smaller form row by row, so a few sparse ones say nothing.
+    """
+    parts = functions.unwrap_udt(column_named(name))
+    # Only a sparse vector has a size.
+    first = frame.where(column_named(name).isNotNull()).select(parts["size"]).head(_ROWS_LOOKED_AT)
+    sizes = [size for (size,) in first if size is not None]
+    return 2 * len(sizes) > len(first) or max(sizes, default=0) > MOST_ITEMS
 
 
 def for_arrow(frame: Any) -> tuple[Any, list[int]]:
@@ -124,8 +138,6 @@ def _predict(
     batches: Iterable[Any],
 ) -> Iterator[Any]:
     import pyarrow as pa
-
-    from ._vectors import restore_vectors
 
     predictor = functools.cache(make_predictor)
     for batch in batches:

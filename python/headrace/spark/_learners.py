@@ -29,7 +29,7 @@ _OUTPUTS = {
     "probability_col": Declared("Gets a vector, with one for each class.", "probability"),
     "raw_prediction_col": Declared("Gets the logarithms of that vector.", "rawPrediction"),
 }
-_TAKE_LISTS = ("wide-deep",)
+_TAKE_VECTORS = ("gbt", "random-forest")
 _ITEM = re.compile(r"(.*)\[([^\[]*)\]", re.DOTALL)
 
 
@@ -50,30 +50,48 @@ class LearnerModel(Stage, SparkModel):  # type: ignore[misc]
 
     def _transform(self, frame: Any) -> Any:
         model = self._model()
-        inputs: dict[str, None] = {}
-        widths: dict[str, int | None] = {}
-        for feature in model.features:
-            item = None if feature in frame.columns else _ITEM.fullmatch(feature)
-            inputs[item[1] if item else feature] = None
-            if item:
-                widths[item[1]] = self._facts.get("widths", {}).get(item[1])
-        lists = [x["name"] for x in model.describe()["features"] if x["role"] == "list"]
-        for name in inputs:
-            kind = _frames.find_field(frame, name, "a feature").dataType
-            if name not in lists and _frames.is_wide(kind) != (name in widths):
-                was = "a vector or an array" if name in widths else "one value"
-                raise DataError(f"Column {name!r} has type {kind.simpleString()}, but was {was}.")
+        inputs, widths, taken_out = self._find_inputs(frame)
         label_type = _learning.prediction_type(model)
         kinds = [types._parse_datatype_json_value(label_type), VectorUDT(), VectorUDT()]
         names = [self._value(name) for name in _OUTPUTS][: 3 if model.classes else 1]
         threads = Cluster(frame.sparkSession).task_cpus
         marks = self._facts.get("label", {}) if model.classes else {}
         places = _learning.class_places(model, marks.get("num_vals") or len(marks.get("vals", ())))
-        predictor = functools.partial(_learning.Predictor, model, widths, names, places, threads)
+        predictor = functools.partial(
+            _learning.Predictor, model, widths, taken_out, names, places, threads
+        )
         metadata = [{"ml_attr": marks | {"name": names[0]}} if marks else {}, {}, {}]
         fields = map(types.StructField, names, kinds, [True] * 3, metadata)
         outputs = [field for field in fields if field.name]
-        return _frames.with_predictions(frame, list(inputs), outputs, predictor)
+        return _frames.with_predictions(frame, inputs, outputs, predictor)
+
+    def _find_inputs(
+        self, frame: Any
+    ) -> tuple[list[str], dict[str, int | None], dict[str, list[int]]]:
+        """Return the columns to send, those to spread, and the items to take out of vectors."""
+        model = self._model()
+        roles = {x["name"]: x["role"] for x in model.describe()["features"]}
+        inputs: dict[str, None] = {}
+        widths: dict[str, int | None] = {}
+        taken_out: dict[str, list[int]] = {}
+        for feature in model.features:
+            item = None if feature in frame.columns else _ITEM.fullmatch(feature)
+            inputs[item[1] if item else feature] = None
+            if item and roles.get(item[1]) == "vector":
+                taken_out.setdefault(item[1], []).append(int(item[2]))
+            elif item:
+                widths[item[1]] = self._facts.get("widths", {}).get(item[1])
+        for name in inputs:
+            kind = _frames.find_field(frame, name, "a feature").dataType
+            was_wide = name in widths or roles.get(name) == "vector"
+            if name in taken_out and not isinstance(kind, VectorUDT):
+                was = "a vector"
+            elif roles.get(name) != "list" and _frames.is_wide(kind) != was_wide:
+                was = "a vector or an array" if was_wide else "one value"
+            else:
+                continue
+            raise DataError(f"Column {name!r} has type {kind.simpleString()}, but was {was}.")
+        return list(inputs), widths, taken_out
 
     def _to_parts(self, values: dict[str, Any]) -> dict[str, bytes]:
         return self._model()._to_files() if values else {}
@@ -137,8 +155,10 @@ class _LearnerFit(Fit):
                 options.setdefault("task", "classification")
                 self._label = _attributes(field)
         fields = self._choose_features(frame, {*roles.values(), validation})
-        wide = [field.name for field in fields if self._spreads(field.dataType)]
+        wide = [field.name for field in fields if self._spreads(frame, field)]
         names = [field.name for field in fields]
+        nominal = {field.name: _nominal_places(field) for field in fields}
+        taken_out = {name: each for name, each in nominal.items() if each and name not in wide}
 
         def as_staged(option: str) -> list[str]:
             entries = to_names(option, options.get(option, ()))
@@ -149,16 +169,30 @@ class _LearnerFit(Fit):
         options["features"] = as_staged("features") or [
             item_name(name, "*") if name in wide else name for name in names
         ]
+        options["features"] += _item_names(taken_out)
         for option in {"ignore", "numerical"} & LEARNERS[self.kind].keys():
             options[option] = as_staged(option)
-        options["categorical"] = as_staged("categorical") + _nominal_items(fields)
-        return Request(list(dict.fromkeys([*names, *roles.values()])), validation, spread=wide)
+        indexed = [field.name for field in fields if _attributes(field).get("type") == "nominal"]
+        options["categorical"] = as_staged("categorical") + indexed + _item_names(nominal)
+        columns = list(dict.fromkeys([*names, *roles.values()]))
+        return Request(columns, validation, spread=wide, taken_out=taken_out)
 
-    def _spreads(self, kind: Any) -> bool:
-        """Whether each item is a feature, and not one of a list of ids."""
-        ids = types.StringType | types.BinaryType | types.IntegralType
-        holds_ids = isinstance(kind, types.ArrayType) and isinstance(kind.elementType, ids)
-        return _frames.is_wide(kind) and not (holds_ids and self.kind in _TAKE_LISTS)
+    def _spreads(self, frame: Any, field: Any) -> bool:
+        """Whether each item is a column, and not one of a list of ids or of a sparse vector."""
+        kind = field.dataType
+        if not _frames.is_wide(kind):
+            return False
+        lists = [each for each in self._options.values() if isinstance(each, list)]
+        if any(str(entry).startswith(f"{field.name}[") for each in lists for entry in each):
+            return True
+        if isinstance(kind, types.ArrayType):
+            ids = types.StringType | types.BinaryType | types.IntegralType
+            return not isinstance(kind.elementType, ids)
+        if self.kind not in _TAKE_VECTORS:
+            return True
+        categorical = to_names("categorical", self._options.get("categorical", ()))
+        is_categories = any(_matches(entry, field.name) for entry in categorical)
+        return is_categories or not _frames.holds_sparse_vectors(frame, field.name)
 
     def _choose_features(self, frame: Any, others: set[str]) -> list[Any]:
         wanted = to_names("features", self._options.get("features", ()))
@@ -186,21 +220,21 @@ class _LearnerFit(Fit):
         return fields
 
     def work(self, run: Run, rows: Staged, resources: dict[str, Any]) -> Callable[[], Any]:
-        if rows.train.files is None and not self._options.get("features"):
-            self._refuse_wide_columns(rows.train.open().schema)
+        is_settled = self.kind in _TAKE_VECTORS or self._options.get("features")
+        if rows.train.files is None and not is_settled:
+            self._refuse_vectors(rows.train.open().schema)
         if not run.has_progress():
             _files.remove_folder(run.checkpoint)
         resources = resources | {"checkpoint": run.checkpoint}
         return functools.partial(_learning.train, self.kind, self._options, rows, resources)
 
-    def _refuse_wide_columns(self, schema: Mapping[str, str]) -> None:
+    def _refuse_vectors(self, schema: Mapping[str, str]) -> None:
         ignored = to_names("ignore", self._options.get("ignore", ()))
-        refused = ("vector",) if self.kind in _TAKE_LISTS else ("vector", "list")
         for name, kind in schema.items():
-            if kind in refused and not any(_matches(x, name) for x in ignored):
+            if kind == "vector" and not any(_matches(x, name) for x in ignored):
                 raise DataError(
-                    f"Column {name!r} is a {kind}, but fit_on_parquet takes plain columns. Pass "
-                    "the files to fit as a DataFrame, or name the column in ignore."
+                    f"Column {name!r} is a vector, which only fit can give a network. Pass "
+                    "the files to it as a DataFrame, or name the column in ignore."
                 )
 
     def finish(self, run: Run, rows: Staged, result: Any) -> Any:
@@ -241,13 +275,13 @@ def _attributes(field: Any) -> dict[str, Any]:
     return dict(field.metadata.get("ml_attr", {}))
 
 
-def _nominal_items(fields: list[Any]) -> list[str]:
-    """Return what a ``StringIndexer`` has marked as categories, also within an assembled vector."""
-    names = [field.name for field in fields if _attributes(field).get("type") == "nominal"]
-    for field in fields:
-        items = _attributes(field).get("attrs", {}).get("nominal", [])
-        names += [item_name(field.name, item["idx"]) for item in items]
-    return names
+def _nominal_places(field: Any) -> list[int]:
+    """Return the items of an assembled vector that a ``StringIndexer`` has marked as categories."""
+    return [item["idx"] for item in _attributes(field).get("attrs", {}).get("nominal", [])]
+
+
+def _item_names(places: dict[str, list[int]]) -> list[str]:
+    return [item_name(name, place) for name, each in places.items() for place in each]
 
 
 def _make_classes(learner: dict[str, Any]) -> list[type]:

@@ -65,12 +65,14 @@ class Predictor:
         self,
         model: Model,
         widths: dict[str, int | None],
+        taken_out: dict[str, list[int]],
         names: list[str],
         places: tuple[list[int], int],
         threads: int,
     ) -> None:
         self._model, self._widths, self._names, self._threads = model, widths, names, threads
         self._places, self._length = places
+        self._taken_out = taken_out
         # For a batch of nothing but null vectors.
         self._items = [name for name in model.features if name.rpartition("[")[0] in widths]
 
@@ -81,7 +83,7 @@ class Predictor:
 
         model = self._model
         parts = []
-        for piece in _vectors.spread(table, self._widths):
+        for piece in _vectors.spread(_vectors.take_out(table, self._taken_out), self._widths):
             for name in self._items if None in self._widths.values() else ():
                 if self._widths[name.rpartition("[")[0]] is None:
                     piece = piece.append_column(name, pa.nulls(piece.num_rows, pa.float64()))

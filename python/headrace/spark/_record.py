@@ -85,7 +85,8 @@ class Run:
         """Return the rows of an unfinished fit that was given the same, or stage the frame's."""
         selected = _staging.select(frame, request)
         types = [field.dataType.simpleString() for field in selected.schema.fields]
-        given = {"columns": list(zip(request.columns, types, strict=False))}
+        given: dict[str, Any] = {"columns": list(zip(request.columns, types, strict=False))}
+        given["the columns with a feature for each item"] = request.spread or None
         source = hashlib.sha256(json.dumps(sorted(frame.inputFiles())).encode()).hexdigest()
         if self._goes_on({**given, "validation": request.validation, **options}, source, workers):
             return Staged.from_plain(self._record["staged"])

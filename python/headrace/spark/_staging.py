@@ -39,6 +39,8 @@ class Request:
     seed: int = 0
     # Vectors and arrays that get a column for each item.
     spread: list[str] = field(default_factory=list)
+    # Vectors that stay whole but for these items.
+    taken_out: dict[str, list[int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -150,7 +152,7 @@ def _write_partition(
     for batch in batches:
         columns = _vectors.restore_vectors(batch, vectors)
         table = pa.Table.from_arrays(columns, [*request.columns, _FLAG][: batch.num_columns])
-        for piece in _vectors.spread(table, widths):
+        for piece in _vectors.spread(_vectors.take_out(table, request.taken_out), widths):
             if not request.validation:
                 writers[0].add(piece)
                 continue

@@ -47,6 +47,26 @@ def spread(table: Any, widths: dict[str, int | None]) -> Iterator[Any]:
         yield pa.table(columns or {"": pa.nulls(min(step, table.num_rows - start))})
 
 
+def take_out(table: Any, chosen: dict[str, list[int]]) -> Any:
+    """Return the table with a column for each of those items, which are 0 in their vectors."""
+    for name, wanted in chosen.items():
+        column = table[name].combine_chunks()
+        rows, places, numbers = _entries(column)
+        is_taken = np.isin(places, wanted)
+        taken = np.flatnonzero(is_taken)
+        for place in wanted:
+            item = np.where(_numbers(column.is_null()), np.nan, 0)
+            own = taken[places[taken] == place]
+            item[rows[own]] = numbers[own]
+            table = table.append_column(item_name(name, place), pa.array(item))
+        offsets = pa.array(np.searchsorted(rows, np.arange(len(column) + 1)), pa.int32())
+        values = pa.ListArray.from_arrays(offsets, np.where(is_taken, 0, numbers), _VALUES)
+        parts = [*map(column.field, ("type", "size", "indices")), values]
+        rest = pa.StructArray.from_arrays(parts, fields=_FIELDS, mask=column.is_null())
+        table = table.set_column(table.column_names.index(name), name, rest)
+    return table
+
+
 def _width_of(name: str, column: Any, expected: int | None = None) -> int | None:
     """Return the one length of a column's vectors or arrays, or ``expected`` if all are null."""
     column = column.drop_null() if column.null_count else column
@@ -71,9 +91,9 @@ def check_one_width(name: str, widths: set[int]) -> None:
         )
     if widths and max(widths) > MOST_ITEMS:
         raise DataError(
-            f"Column {name!r} has {max(widths):,} items, but trees take at most {MOST_ITEMS:,}, "
-            "since they make them dense. Pass the columns that it was made of: text needs no "
-            "encoding."
+            f"Column {name!r} has {max(widths):,} items, but at most {MOST_ITEMS:,} can each be a "
+            "column. Pass the columns that it was made of: text needs no encoding. Forests also "
+            "take a vector of any size, if no option names its items."
         )
 
 
@@ -90,19 +110,27 @@ def _to_items(name: str, column: Any, width: int) -> dict[str, Any]:
 
 def _to_matrix(column: Any, width: int) -> NDArray[np.float64]:
     """Shaped (width, rows)."""
-    kinds, _, indices, values = column.flatten()
+    kinds, _, _, values = column.flatten()
     kinds = _numbers(kinds.fill_null(-1))
-    numbers = _numbers(values.flatten())
     if (kinds == _DENSE).all():
-        return np.ascontiguousarray(numbers.reshape(len(column), width).T)
-    counts = _numbers(values.value_lengths().fill_null(0))
-    rows = np.repeat(np.arange(len(column)), counts)
-    places = np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)
-    places[kinds[rows] == 0] = _numbers(indices.filter(pa.array(kinds == 0)).flatten())
+        return np.ascontiguousarray(_numbers(values.flatten()).reshape(len(column), width).T)
+    rows, places, numbers = _entries(column)
     matrix = np.zeros((width, len(column)))
     matrix[places, rows] = numbers
     matrix[:, kinds < 0] = np.nan
     return matrix
+
+
+def _entries(column: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Return the row, the place and the value of each number that the vectors hold."""
+    kinds, _, indices, values = column.flatten()
+    is_sparse = _numbers(kinds.fill_null(_DENSE)) != _DENSE
+    numbers = _numbers(values.flatten())
+    counts = _numbers(values.value_lengths().fill_null(0))
+    rows = np.repeat(np.arange(len(column)), counts)
+    places = np.arange(len(numbers)) - np.repeat(np.cumsum(counts) - counts, counts)
+    places[is_sparse[rows]] = _numbers(indices.filter(pa.array(is_sparse)).flatten())
+    return rows, places, numbers
 
 
 def from_matrix(matrix: NDArray[Any]) -> Any:
