@@ -23,7 +23,7 @@ from tests.python.support import fingerprint, fit, needed_memory
         ({"l2": 10**400}, "finite"),
         ({"l2": object()}, "l2 is of type object"),
         ({"features": 1.5}, "list of names"),
-        ({"task": "ranking"}, "'classification', 'regression'"),
+        ({"task": "clustering"}, "'classification', 'regression'"),
         ({"threads": 2}, r"threads is a resource.*train\(\)"),
         ({"label": None}, "label"),
     ],

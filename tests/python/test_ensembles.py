@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
@@ -171,7 +170,7 @@ def test_what_cannot_be_averaged_is_refused_by_name(model):
             hr.ensemble(models)
 
 
-def test_the_command_makes_a_model_that_predicts_within_the_least_memory(tmp_path):
+def test_the_command_makes_a_model_that_stands_alone(tmp_path):
     members = parts("multiclass")
     folders = [tmp_path / f"parts/{i}" for i in range(3)]
     for member, folder in zip(members, folders, strict=True):
@@ -184,17 +183,22 @@ def test_the_command_makes_a_model_that_predicts_within_the_least_memory(tmp_pat
     model = hr.ensemble(members, [1, 2, 0.5])
     assert inspect(output) == model.describe()
 
-    # One piece, whose sums do not fit.
-    table = take(TEST, np.arange(700_000) % 500)
-    data = write(table, tmp_path / "rows.parquet")
-    flags = {"output": tmp_path / "out.parquet", "memory": "8MiB"}
-    while (result := run("predict", output, data, threads=2, **flags, status=None)).returncode:
-        least = needed_memory(error_of(result))
-        assert flags["memory"] != f"{least}MiB"
-        flags["memory"] = f"{least}MiB"
-    assert peak("predict", output, data, **flags) <= least * MIB
-    found = pq.read_table(flags["output"])["probability_top"].to_numpy()
-    assert (found.reshape(-1, 500) == model.predict_proba(TEST)[:, 2]).all()
+
+def test_sums_that_do_not_fit_the_budget_go_to_scratch(tmp_path):
+    table = {"x": np.arange(1200.0), "y": np.arange(1200) // 20}
+    members = [
+        fit(take(table, rows), task="classification", num_trees=1)
+        for rows in (slice(900), slice(300, None))
+    ]
+    model = hr.ensemble(members)
+    model.save(tmp_path / "model")
+    # One piece, with 110 MiB of sums.
+    data = write(take(table, np.arange(240_000) % 1200), tmp_path / "rows.parquet")
+    words = ("evaluate", tmp_path / "model", data)
+    least = needed_memory(error_of(run(*words, memory="8MiB", threads=2, status=1)))
+    assert peak(*words, memory=f"{least}MiB") <= least * MIB
+    expected = model.evaluate(table) | {"rows": 240_000}
+    assert model.evaluate(data, memory="80MiB", threads=2) == pytest.approx(expected)
 
 
 def test_the_page_runs(tmp_path, monkeypatch):
