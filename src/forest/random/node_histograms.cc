@@ -32,7 +32,6 @@ FilledBin take_cell(Cell& cell, size_t bin) {
 }
 
 void add_to(FilledBin& sum, const FilledBin& more) {
-  // The values of rows that are summed by class mean nothing, but are too small to overflow.
   sum = {sum.rows + more.rows, sum.weight + more.weight, sum.value + more.value, more.bin};
 }
 
@@ -52,8 +51,7 @@ uint64_t take_marks(uint8_t* marks) {
 }  // namespace
 
 size_t NodeHistograms::features_at_once(size_t candidates, size_t outputs) {
-  const size_t most = std::max<size_t>(kMiB / feature_bytes(outputs), 1);
-  return divide_up(candidates, divide_up(candidates, most));
+  return std::min(candidates, std::max<size_t>(kMiB / feature_bytes(outputs), 1));
 }
 
 size_t NodeHistograms::memory_bytes(size_t most_features, size_t outputs) {

@@ -12,7 +12,7 @@ namespace {
 constexpr double kLeastScore = 1e-18;
 // Ordering categories by their own targets finds gain in pure noise. Without a charge for that,
 // columns with many of them crowd out the rest.
-constexpr double kChanceGainPerCategory = 0.8;
+constexpr double kChanceGainPerCategory = 1;
 // A split that gains less than its charge is still better than none.
 constexpr double kLeastMerit = 1e-3;
 constexpr size_t kMostOrders = 4;

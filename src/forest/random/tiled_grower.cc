@@ -57,11 +57,13 @@ TiledGrower::TiledGrower(Context& context, Tiler& tiler, const ForestRules& rule
   const size_t spare = memory / workers - std::min(memory / workers, least);
   // Several nodes for each worker even out their speeds.
   most_rows_ = std::min<uint64_t>(
-      {fewest_subtree_rows(features) + spare / 4 * 3 / subtree_row_bytes(features),
+      {fewest_subtree_rows(features) + spare / 8 * 5 / subtree_row_bytes(features),
        std::max<uint64_t>(table.rows() / (4 * workers), kFewestRecords), SubtreeGrower::kMostRows});
   const size_t tally = tally_bytes(rules.candidates, rules.outputs);
   nodes_at_once_ = 1 + std::min<uint64_t>(spare / 4 / tally, table.rows() / most_rows_);
-  reservation_ = context.budget().reserve(workers * nodes_at_once_ * tally, kPurpose);
+  // Uneven splits make several top nodes for each that fills a thread's memory.
+  const size_t top_bytes = 8 * sizeof(TopNode) * (table.rows() / most_rows_);
+  reservation_ = context.budget().reserve(workers * nodes_at_once_ * tally + top_bytes, kPurpose);
   for (size_t worker = 0; worker < workers; ++worker) {
     for (size_t slot = 0; slot < nodes_at_once_; ++slot) {
       tallies_.push_back({NodeSums(rules), NodeHistograms(rules, at_once_)});
