@@ -5,6 +5,7 @@
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "forest/random/gathered_table.h"
 #include "runtime/manifest.h"
 #include "runtime/ranks.h"
 
@@ -50,10 +51,10 @@ Forester::Forester(Context& context, const TrainingData& data, const RandomFores
   const LabelledRows& own = data.tables[0];
   std::vector<BlockStore*> stores;
   for (const LabelledRows& table : data.tables) {
-    std::ranges::copy(stores_of(table), std::back_inserter(stores));
+    std::ranges::copy(table.stores(), std::back_inserter(stores));
   }
   const size_t least = least_memory(data.features.size(), rules_.outputs, options);
-  if (budget.available() < 4 * least) context.share_memory(0, stores);
+  data.make_room(context, least);
   budget.require(least, "train");
 
   const size_t widest = widest_row(data.features.size(), rules_.outputs);
@@ -70,7 +71,7 @@ Forester::Forester(Context& context, const TrainingData& data, const RandomFores
   if (context.comm().size() > 1) {
     gathered_ = gather_table(context, own, data.all_rows);
   } else {
-    stores.erase(stores.begin(), stores.begin() + std::ssize(stores_of(own)));
+    stores.erase(stores.begin(), stores.begin() + std::ssize(own.stores()));
   }
   if (Bagger::leaves_rows_out(options) || own.held_out) {
     votes_.emplace_back(context, data.label, own, &*bagger_);

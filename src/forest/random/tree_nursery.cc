@@ -13,57 +13,7 @@ constexpr size_t kLeastTreeRoom = 4 * kMiB;
 constexpr size_t kTreeShare = 2;
 constexpr size_t kMostLeaves = size_t{1} << 30;
 
-// Gives all ranks `size` bytes that `root` has at `from` in `own`, at `to` in `all`.
-void share_bytes(Context& context, int root, const BlockStore& own, uint64_t from, uint64_t size,
-                 BlockStore& all, uint64_t to) {
-  std::vector<std::byte> piece(std::min<uint64_t>(size, kMiB));
-  for (uint64_t done = 0; done < size; done += piece.size()) {
-    context.check_stop();
-    piece.resize(std::min<uint64_t>(piece.size(), size - done));
-    if (context.comm().rank() == root) {
-      const auto bytes = own.view(from + done, piece.size(), piece);
-      if (bytes.data() != piece.data()) std::ranges::copy(bytes, piece.begin());
-    }
-    context.comm().broadcast(piece, root);
-    all.write(to + done, piece.size(), piece.data());
-  }
-}
-
 }  // namespace
-
-std::vector<BlockStore*> stores_of(const LabelledRows& table) {
-  return {table.targets.get(), table.weights.get(), table.held_out.get(), table.bins.store.get()};
-}
-
-LabelledRows gather_table(Context& context, const LabelledRows& own, uint64_t all_rows) {
-  const BinLayout& layout = own.bins.layout;
-  LabelledRows all{.bins = {layout, all_rows, context.make_store(all_rows * layout.row_bytes())},
-                   .targets = context.make_store(all_rows * sizeof(float)),
-                   .weights = own.weights ? context.make_store(all_rows * sizeof(float)) : nullptr,
-                   .held_out = own.held_out ? context.make_store(all_rows) : nullptr};
-  size_t bytes = 0;
-  for (const BlockStore* store : stores_of(all)) bytes += store != nullptr ? store->size() : 0;
-  context.share_memory(bytes <= context.budget().available() / 4 ? bytes : 0, stores_of(all));
-
-  std::vector<int64_t> counts(context.comm().size());
-  counts[context.comm().rank()] = static_cast<int64_t>(own.rows());
-  context.comm().allreduce(counts, Reduction::kSum);
-  uint64_t first = 0;
-  for (int rank = 0; rank < context.comm().size(); first += counts[rank++]) {
-    const uint64_t rows = counts[rank];
-    const auto share = [&](const BlockStore& from, BlockStore& to, size_t width, size_t group) {
-      share_bytes(context, rank, from, group * rows * width, rows * width, to,
-                  (group * all_rows + first) * width);
-    };
-    for (size_t group = 0; group < layout.groups; ++group) {
-      share(*own.bins.store, *all.bins.store, layout.stride, group);
-    }
-    share(*own.targets, *all.targets, sizeof(float), 0);
-    if (own.weights) share(*own.weights, *all.weights, sizeof(float), 0);
-    if (own.held_out) share(*own.held_out, *all.held_out, 1, 0);
-  }
-  return all;
-}
 
 size_t TreeNursery::least_memory(size_t features, size_t candidates, size_t outputs) {
   return kLeastTreeRoom + TiledGrower::least_memory(features, candidates, outputs);
@@ -71,7 +21,7 @@ size_t TreeNursery::least_memory(size_t features, size_t candidates, size_t outp
 
 TreeNursery::TreeNursery(Context& context, Tiler& tiler, const ForestRules& rules,
                          const Bagger& bagger, const LabelledRows& table, size_t trees,
-                         std::vector<BlockStore*> stores)
+                         std::span<BlockStore* const> stores)
     : context_(context),
       rules_(rules),
       bagger_(bagger),
@@ -80,11 +30,9 @@ TreeNursery::TreeNursery(Context& context, Tiler& tiler, const ForestRules& rule
       possible_leaves_(std::min<uint64_t>(
           {uint64_t{1} << rules.max_depth, table.rows() / rules.min_examples + 1, kMostLeaves})) {
   Budget& budget = context.budget();
-  std::vector<BlockStore*> all = stores_of(table);
-  std::erase(all, nullptr);
+  std::vector<BlockStore*> all = table.stores();
   uint64_t table_bytes = 0;
   for (const BlockStore* store : all) table_bytes += store->size();
-  std::erase(stores, nullptr);
   all.insert(all.end(), stores.begin(), stores.end());
   const auto room = [&] {
     size_t sum = budget.available();

@@ -13,7 +13,7 @@ class TreeNursery {
   /// `table` has the rows of all ranks. Takes all the memory that is available or in `stores`, and
   /// gives what it can spare to those, the table's first. The references must outlive this.
   TreeNursery(Context& context, Tiler& tiler, const ForestRules& rules, const Bagger& bagger,
-              const LabelledRows& table, size_t trees, std::vector<BlockStore*> stores);
+              const LabelledRows& table, size_t trees, std::span<BlockStore* const> stores);
 
   static size_t least_memory(size_t features, size_t candidates, size_t outputs);
 
@@ -41,11 +41,5 @@ class TreeNursery {
   std::deque<SubtreeGrower> growers_;
   std::optional<TiledGrower> tiled_;
 };
-
-/// Null where `table` has no such store.
-std::vector<BlockStore*> stores_of(const LabelledRows& table);
-
-/// A table with the rows of all ranks, for each of them. It is held on scratch.
-LabelledRows gather_table(Context& context, const LabelledRows& own, uint64_t all_rows);
 
 }  // namespace headrace
