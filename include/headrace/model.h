@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "headrace/dataset.h"
@@ -38,6 +39,40 @@ struct EvaluateOptions {
   }
 };
 
+/// For what is measured on a sample of the rows: permutation importances, and a report's charts.
+struct ExplainOptions {
+  std::string metric;
+  std::optional<int> sample_rows;
+  int64_t seed = 0;
+
+  static constexpr auto fields() {
+    using namespace detail;
+    using Self = ExplainOptions;
+    return std::tuple{
+        Field{"metric", &Self::metric, any(),
+              "What permutation importances are measured in. By default, the model's loss."},
+        Field{"sample_rows", &Self::sample_rows, between(2, 1e8),
+              "Most rows in the sample. By default 10,000, and down to 1,000 for a model that "
+              "reads more than 100 columns."},
+        Field{"seed", &Self::seed, at_least(0), "Chooses the sample, and how it is shuffled."},
+    };
+  }
+};
+
+/// Features with their importance, the largest first.
+using Importances = std::vector<std::pair<std::string, double>>;
+
+/// `base` and a row's `values` add up to its prediction. For boosted trees that is before the
+/// logistic, softmax or exponential function.
+struct ShapValues {
+  /// Columns sorted by name. A list or a vector has its items instead, such as "tags[red]".
+  std::vector<std::string> features;
+  /// One for each output: each of more than two classes, or else a single one.
+  std::vector<double> base;
+  /// Shaped [rows, features, outputs], in the order of the input.
+  std::vector<double> values;
+};
+
 /// What a loaded model's embedding tables may use, for its life.
 struct ServeResources : Resources {
   std::string tables = {};
@@ -67,7 +102,7 @@ class Model {
   /// Writes a folder. A crash or an error leaves the model that was there before, or this one.
   void save(const std::string& path) const;
 
-  /// "classification" or "regression".
+  /// "classification", "regression" or "ranking".
   std::string task() const;
   const std::string& label() const;
   /// The columns that prediction needs, sorted by name. With a workflow, those that it reads.
@@ -101,10 +136,29 @@ class Model {
                        const Resources& resources = {}) const;
 
   /// `rows`, and `accuracy` and `log_loss` or `rmse` and `mae`. Two classes also get `auc`,
-  /// `pr_auc`, `normalized_entropy` and `calibration`. A metric that the data leaves undefined is
-  /// NaN.
+  /// `pr_auc`, `normalized_entropy` and `calibration`. Ranking gets `ndcg`, and the losses huber,
+  /// quantile, poisson and tweedie a metric of that name. A metric that the data leaves
+  /// undefined is NaN.
   std::map<std::string, double> evaluate(const Dataset& data, const EvaluateOptions& options = {},
                                          const Resources& resources = {}) const;
+
+  // Behind a workflow, the features that these name are the workflow's outputs.
+
+  /// Each feature's share of the gain of all splits. Throws OptionError unless it is a forest.
+  Importances importances() const;
+  /// How much worse the metric gets when a column is shuffled, in a sample of `data`.
+  Importances importances(const Dataset& data, const ExplainOptions& options = {},
+                          const Resources& resources = {}) const;
+  /// Path-dependent TreeSHAP. Throws OptionError unless it is a forest.
+  ShapValues shap_values(const Dataset& data, const Resources& resources = {}) const;
+  /// A self-contained HTML page, also written to `path` unless that is empty. `data` may be null.
+  std::string report(const Dataset* data, const std::string& path = {},
+                     const ExplainOptions& options = {}, const Resources& resources = {}) const;
+
+  /// Writes a forest as "onnx", or as "lightgbm" with its category codes in `path`.json. A file
+  /// appears whole or not at all. Throws an OptionError that names what the format cannot hold.
+  void export_to(const std::string& path, const std::string& format,
+                 const Resources& resources = {}) const;
 
   /// For the engine.
   explicit Model(std::shared_ptr<const Predictor> predictor) : predictor_(std::move(predictor)) {}

@@ -125,6 +125,46 @@ nb::dict evaluate(const Model& model, const Dataset& data, const nb::dict& keywo
   return result;
 }
 
+struct ExplainKeywords : ExplainOptions, Resources {
+  static constexpr auto fields() {
+    return std::tuple_cat(ExplainOptions::fields(), Resources::fields());
+  }
+};
+
+nb::dict importances(const Model& model, const Dataset* data, const nb::dict& keywords) {
+  auto given = options_of<ExplainKeywords>(keywords);
+  Importances found;
+  supervise(given, OnTerminate::kEndAtOnce, [&] {
+    found = data != nullptr ? model.importances(*data, given, given) : model.importances();
+  });
+  nb::dict result;
+  for (const auto& [name, value] : found) result[to_str(name)] = value;
+  return result;
+}
+
+nb::tuple shap_values(const Model& model, const Dataset& data, const nb::dict& keywords) {
+  auto resources = options_of<Resources>(keywords);
+  ShapValues made;
+  supervise(resources, OnTerminate::kEndAtOnce, [&] { made = model.shap_values(data, resources); });
+  return nb::make_tuple(to_numpy(std::move(made.values)), to_numpy(std::move(made.base)),
+                        to_str_list(made.features));
+}
+
+nb::str report(const Model& model, const Dataset* data, nb::handle path, const nb::dict& keywords) {
+  auto given = options_of<ExplainKeywords>(keywords);
+  const std::string file = to_bytes(path);
+  std::string page;
+  supervise(given, OnTerminate::kStopFirst, [&] { page = model.report(data, file, given, given); });
+  return to_str(page);
+}
+
+void export_to(const Model& model, nb::handle path, nb::handle format, const nb::dict& keywords) {
+  auto resources = options_of<Resources>(keywords);
+  const std::string file = to_bytes(path);
+  const std::string name = to_bytes(format);
+  supervise(resources, OnTerminate::kStopFirst, [&] { model.export_to(file, name, resources); });
+}
+
 nb::dict history(const Model& model) {
   nb::dict result;
   for (const auto& [name, values] : model.history()) {
@@ -159,7 +199,11 @@ void bind_model(nb::module_& module) {
       .def("predict", predict)
       .def("predict_plain", predict_plain)
       .def("predict_to_file", predict_to_file)
-      .def("evaluate", evaluate);
+      .def("evaluate", evaluate)
+      .def("importances", importances, nb::arg().none(), nb::arg())
+      .def("shap_values", shap_values)
+      .def("report", report, nb::arg().none(), nb::arg(), nb::arg())
+      .def("export_to", export_to);
   module.def("check_learner", check_learner);
   module.def("train", train, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg(), nb::arg());

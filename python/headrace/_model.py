@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,16 @@ from numpy.typing import NDArray
 from . import _native, _packing
 from ._dataset import Data, Dataset
 from ._errors import OptionError
-from ._keywords import EVALUATE, RESOURCES, SERVE_RESOURCES, Path, convert, to_names, to_path
+from ._keywords import (
+    EVALUATE,
+    RESOURCES,
+    SERVE_RESOURCES,
+    Path,
+    convert,
+    to_names,
+    to_path,
+    to_plain,
+)
 from ._options import EvaluateKeywords, Resources, ServeResources
 from ._table import EmbeddingTable
 from ._workflow import Functions, Workflow
@@ -26,6 +36,32 @@ _CLASS_PARSERS: dict[str, Callable[[str], object]] = {
     "float": float,
     "text": str,
 }
+
+
+class ShapValues(NamedTuple):
+    """What ``Model.shap_values`` returns."""
+
+    values: NDArray[np.float64]
+    """Shaped ``(rows, features)`` or, for more than two classes, ``(rows, features, classes)``."""
+    base: Any
+    """The mean over the training rows: a float, or an array with one for each class."""
+    features: list[str]
+    """Columns sorted by name. A list or a vector has its items instead, such as ``tags[red]``."""
+
+
+class Report(str):
+    """An HTML page, which a notebook shows."""
+
+    def _repr_html_(self) -> str:
+        return self[self.index("<body>") + len("<body>") : self.rindex("</body>")]
+
+    def __repr__(self) -> str:
+        return f"<Report: {len(self):,} characters of HTML>"
+
+
+def _explain_keywords(resources: Resources, **options: object) -> dict[str, object]:
+    plain = {name: to_plain(name, value) for name, value in options.items()}
+    return plain | convert(resources, RESOURCES)
 
 
 class Model:
@@ -104,7 +140,7 @@ class Model:
 
     @property
     def task(self) -> str:
-        """``"classification"`` or ``"regression"``."""
+        """``"classification"``, ``"regression"`` or ``"ranking"``."""
         return self._native.task()
 
     @property
@@ -198,10 +234,101 @@ class Model:
 
         Returns:
             ``rows``, and ``accuracy`` and ``log_loss`` or ``rmse`` and ``mae``. Two classes also
-            get ``auc``, ``pr_auc``, ``normalized_entropy`` and ``calibration``. A metric that the
-            data leaves undefined is NaN.
+            get ``auc``, ``pr_auc``, ``normalized_entropy`` and ``calibration``. Ranking gets
+            ``ndcg``, and the losses huber, quantile, poisson and tweedie a metric of that name. A
+            metric that the data leaves undefined is NaN.
         """
         return self._native.evaluate(Dataset(data)._native, convert(keywords, EVALUATE | RESOURCES))
+
+    def importances(
+        self,
+        data: Data | None = None,
+        *,
+        metric: str | None = None,
+        sample_rows: int | None = None,
+        seed: int | None = None,
+        **resources: Unpack[Resources],
+    ) -> dict[str, float]:
+        """Return how much each feature matters, the largest first.
+
+        Args:
+            data: Labelled rows. With them, a column's importance is how much worse ``metric`` gets
+                when it is shuffled. Without them, it is its share of a forest's gain.
+            metric: By default, the model's loss.
+            sample_rows: Most rows of ``data`` to use. By default 10,000, or fewer if it is wide.
+            seed: Chooses those rows, and how they are shuffled.
+
+        Raises:
+            OptionError: Without ``data``, if the model is not a forest.
+        """
+        if data is None and (metric, sample_rows, seed) != (None, None, None):
+            raise OptionError("metric, sample_rows and seed are for importances on data. Give it.")
+        return self._native.importances(
+            None if data is None else Dataset(data)._native,
+            _explain_keywords(resources, metric=metric, sample_rows=sample_rows, seed=seed),
+        )
+
+    def shap_values(self, data: Data, **resources: Unpack[Resources]) -> ShapValues:
+        """Return what each feature adds to each row's prediction, by path-dependent TreeSHAP.
+
+        ``values.sum(axis=1) + base`` is the prediction. For boosted trees that is before the
+        logistic, softmax or exponential function. Two classes are explained by the second.
+
+        Raises:
+            OptionError: If the model is not a forest.
+        """
+        values, base, features = self._native.shap_values(
+            Dataset(data)._native, convert(resources, RESOURCES)
+        )
+        if len(base) == 1:
+            return ShapValues(values.reshape(-1, len(features)), float(base[0]), features)
+        return ShapValues(values.reshape(-1, len(features), len(base)), base, features)
+
+    def report(
+        self,
+        data: Data | None = None,
+        path: Path | None = None,
+        *,
+        metric: str | None = None,
+        sample_rows: int | None = None,
+        seed: int | None = None,
+        **resources: Unpack[Resources],
+    ) -> Report:
+        """Return a self-contained HTML page about the model, as text that a notebook shows.
+
+        Args:
+            data: Labelled rows, for metrics, charts of the fit and partial dependence.
+            path: An ``.html`` file to write it to as well.
+            metric: As for ``importances``.
+            sample_rows: Most rows that the charts use. The metrics use all.
+            seed: Chooses those rows.
+        """
+        if isinstance(data, str | os.PathLike) and to_path(data).endswith(".html"):
+            raise OptionError(f"data is {to_path(data)!r}. To write that file, give it as path.")
+        return Report(
+            self._native.report(
+                None if data is None else Dataset(data)._native,
+                "" if path is None else to_path(path),
+                _explain_keywords(resources, metric=metric, sample_rows=sample_rows, seed=seed),
+            )
+        )
+
+    def export(
+        self, path: Path, format: Literal["lightgbm", "onnx"], **resources: Unpack[Resources]
+    ) -> None:
+        """Write a forest for another runtime. The file appears whole or not at all.
+
+        Args:
+            path: The file. LightGBM's category codes go beside it, with ``.json`` added.
+            format: LightGBM's text, or an ONNX graph that takes strings for categories.
+
+        Raises:
+            OptionError: If the format cannot hold the model. The message says what part.
+        """
+        self._native.export_to(to_path(path), str(format), convert(resources, RESOURCES))
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
 
     def _predict(
         self, data: Data, resources: Resources

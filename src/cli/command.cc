@@ -163,7 +163,9 @@ void check_complete(const Command& command, const Arguments& arguments) {
     fail<OptionError>("{0} needs {1}. See 'headrace {0} --help'.", command.name, what);
   };
   const size_t given = arguments.operands.size();
-  if (given < command.operands.size()) lacks(split(command.operands[given], '.').front());
+  if (given < command.operands.size() && !command.operands[given].starts_with('[')) {
+    lacks(split(command.operands[given], '.').front());
+  }
   for (const std::string& name : command.required) {
     if (arguments.flags.value(name, "").empty()) lacks(spell_flag(name));
   }

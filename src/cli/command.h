@@ -46,7 +46,7 @@ struct Arguments {
 struct Command {
   std::string name;
   std::string summary;
-  /// For the usage line. All are required, and the last may be repeated.
+  /// For the usage line. All but one in brackets are required, and the last may be repeated.
   std::vector<std::string> operands;
   /// Options without which the command cannot run.
   std::vector<std::string> required;
@@ -90,6 +90,9 @@ Command train_command();
 Command predict_command();
 Command evaluate_command();
 Command inspect_command();
+Command report_command();
+Command export_command();
+Command ensemble_command();
 Command transform_command();
 Command run_command();
 

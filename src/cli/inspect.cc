@@ -12,6 +12,15 @@ namespace {
 
 using Row = std::vector<std::string>;
 
+struct InspectFlags {
+  bool importances = false;
+
+  static constexpr auto fields() {
+    return std::tuple{detail::Field{"importances", &InspectFlags::importances, detail::any(),
+                                    "For a forest, print only each feature's share of the gain."}};
+  }
+};
+
 std::string cell(const Json& value) {
   if (value.is_null() || value == "" || (value.is_structured() && value.empty())) return "-";
   if (value.is_string()) return printable(value.get<std::string>());
@@ -80,13 +89,29 @@ std::string render(const Json& object, const std::string& indent) {
   return plain.empty() ? sections : align(plain, indent) + sections;
 }
 
-void run(const Arguments& arguments) {
+Json importances_of(const Model& model) {
+  Json records = Json::array();
+  for (const auto& [name, gain] : model.importances()) {
+    records.push_back({{"name", name}, {"gain", gain}});
+  }
+  return {{"importances", records}};
+}
+
+Json describe(const Arguments& arguments) {
   const Resources resources = arguments.resources();
   const std::vector<std::string>& paths = arguments.operands;
   const auto options = arguments.options<ReadOptions>();
+  if (arguments.options<InspectFlags>().importances) {
+    if (paths.size() > 1) fail<OptionError>("--importances is for one model. Name only that.");
+    return importances_of(load_model_within(paths[0], resources));
+  }
   // Only data can be spread over several paths.
-  const Json found = paths.size() == 1 ? inspect(paths[0], options, resources)
-                                       : Json::parse(Dataset(paths, options).describe(resources));
+  return paths.size() == 1 ? inspect(paths[0], options, resources)
+                           : Json::parse(Dataset(paths, options).describe(resources));
+}
+
+void run(const Arguments& arguments) {
+  const Json found = describe(arguments);
   print(arguments.options<FormatFlags>().json ? to_text(found, 2) + "\n" : render(found, ""));
 }
 
@@ -97,6 +122,7 @@ Command inspect_command() {
           .summary = "Describe data, a model, a workflow, a checkpoint or embedding tables.",
           .operands = {"PATH..."},
           .groups = {{"Flags", describe_options<FormatFlags>()},
+                     {"Flags", describe_options<InspectFlags>()},
                      {"Reading", describe_options<ReadOptions>()},
                      {"Resources", describe_options<Resources>()}},
           .run = run};

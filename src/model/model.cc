@@ -42,6 +42,8 @@ std::vector<std::string> Predictor::feature_names() const {
   std::vector<std::string> names;
   for (const InputColumn& input : inputs()) names.push_back(input.name);
   std::ranges::sort(names);
+  // The members of an ensemble may read one column in different ways.
+  names.erase(std::ranges::unique(names).begin(), names.end());
   return names;
 }
 

@@ -39,7 +39,7 @@ def test_version_is_the_packages():
 
 def test_help_lists_every_command_and_option():
     overview = run("--help").stdout
-    for command in ("train", "predict", "evaluate", "inspect"):
+    for command in ("train", "predict", "evaluate", "inspect", "report", "export", "ensemble"):
         assert f"  {command} " in overview
         text = run(command, "--help").stdout
         assert f"Usage: headrace {command}" in text
