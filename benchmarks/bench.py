@@ -25,6 +25,7 @@ HEADRACE_OPTIONS = {
     "subsample": 1,
     "colsample-bytree": 1,
     "validation-ratio": 0,
+    "target-statistics": 0,  # The peers of these suites have none.
 }
 
 

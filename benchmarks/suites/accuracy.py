@@ -19,10 +19,11 @@ from benchmarks import public_data
 from benchmarks.bench import Bench
 from benchmarks.public_data import Split
 from benchmarks.report import Section, Target, ratio
+from benchmarks.suites import recommending
 from benchmarks.tables import LABEL
 from benchmarks.tools import HEADRACE, THREADS
 
-PEERS = ("lightgbm", "xgboost")
+PEERS = ("lightgbm", "xgboost", "catboost")
 TITLE = "Accuracy on public tables"
 NOTE = (
     f"A set's own split, or the mean of {public_data.REPEATS} seeded splits. A ratio is Headrace's "
@@ -34,7 +35,11 @@ def run(bench: Bench) -> Iterator[Section]:
     if public_data.root() is None:
         yield Section(TITLE, note="Skipped, because HEADRACE_TEST_DATA is not set.")
     else:
-        yield compare([library for library in (HEADRACE, *PEERS) if bench.has(library)])
+        chosen = [library for library in (HEADRACE, *PEERS) if bench.has(library)]
+        # It is no tool of the other suites, so it comes along with LightGBM.
+        yield compare(chosen + ["catboost"] * bench.has("lightgbm"))
+    if bench.has(HEADRACE) and bench.has("lightgbm"):
+        yield from recommending.run(bench)
 
 
 def compare(
@@ -61,7 +66,9 @@ def compare(
         wins = f" (better on {sum(v < 1 for v in values)} of {len(values)})" if values else ""
         mean = geometric_mean(values) if values else None
         name = f"Geometric mean of the ratios to {peer}{wins}"
-        section.targets.append(Target(name, mean, "under", 1, "{:.3f}"))
+        section.targets.append(
+            Target(name, mean, "under", 1.01 if peer == "catboost" else 1, "{:.3f}")
+        )
     return section
 
 
@@ -82,8 +89,14 @@ def headrace_loss(name: str, **options: Any) -> float:
 def peer_loss(peer: str, name: str) -> float:
     losses = []
     for split in public_data.load(name):
-        train, test = _with_categories(split)
-        model = _estimator(peer, split.regression).fit(train, split.train[LABEL])
+        if peer == "catboost":
+            frames = split.train.drop(columns=LABEL), split.test.drop(columns=LABEL)
+            train, test, text = recommending.for_catboost(*frames)
+            model = recommending.catboost(split.regression, cat_features=text)
+        else:
+            train, test = _with_categories(split)
+            model = _estimator(peer, split.regression)
+        model.fit(train, split.train[LABEL])
         predict = model.predict if split.regression else model.predict_proba
         losses.append(_loss(split, predict(test)))
     return fmean(losses)

@@ -259,6 +259,31 @@ Tree grow_and_check(const Problem& problem, const GrowOptions& options) {
   return tree;
 }
 
+TEST(Grower, ABestFirstTreeIsTheOneThatAQueueCutsFromTheWholeTree) {
+  const Problem problem = random_problem(6000, 9, 0.9, 3);
+  GrowOptions options = grow_options(11, 3);
+  const Tree whole = grow(problem, options);
+  for (const size_t leaves : {2, 7, 100}) {
+    std::vector<size_t> open = {0};
+    std::vector<double> expected;
+    while (open.size() < leaves) {
+      const auto best = std::ranges::max_element(open, {}, [&](size_t i) { return whole.stats()[i].gain; });
+      expected.push_back(whole.stats()[*best].gain);
+      const size_t left = *best = whole.nodes()[*best].left;
+      open.push_back(left + 1);
+    }
+    options.max_leaves = leaves;
+    const Tree tree = grow(problem, options, leaves == 7 ? 0 : kPlenty);
+    std::vector<double> found;
+    for (size_t i = 0; i < tree.nodes().size(); ++i) {
+      if (!tree.is_leaf(i)) found.push_back(tree.stats()[i].gain);
+    }
+    std::ranges::sort(expected);
+    std::ranges::sort(found);
+    EXPECT_EQ(found, expected) << leaves << " leaves";
+  }
+}
+
 TEST(Grower, EveryNodeMatchesTheReferenceAtAnyWidth) {
   for (const size_t features : {1, 3, 8, 13, 40, 41, 85}) {
     SCOPED_TRACE(features);

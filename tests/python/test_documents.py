@@ -43,6 +43,7 @@ def test_the_python_page_runs_and_names_everything(clicks):
         "workers.md",
         "workflows.md",
         "wide-deep.md",
+        "ranking.md",
     ],
 )
 def test_a_page_of_python_runs(clicks, page):
