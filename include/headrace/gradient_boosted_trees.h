@@ -13,10 +13,10 @@ struct GradientBoostedTreesOptions : ForestOptions {
   std::optional<int> max_depth;
   std::optional<int> max_leaves;
   double learning_rate = 0.05;
-  double subsample = 0.8;
+  std::optional<double> subsample;
   double colsample_bytree = 0.8;
-  double colsample_bynode = 1;
-  int min_examples = 10;
+  std::optional<double> colsample_bynode;
+  std::optional<int> min_examples;
   double l1 = 0;
   double l2 = 1;
   int early_stopping_rounds = 50;
@@ -46,12 +46,15 @@ struct GradientBoostedTreesOptions : ForestOptions {
             Field{"learning_rate", &Self::learning_rate, above_zero_up_to(1),
                   "Share of each tree's correction that is kept."},
             Field{"subsample", &Self::subsample, above_zero_up_to(1),
-                  "Share of the rows that each round learns from."},
+                  "Share of the rows that each round learns from. By default 0.8, or 0.5 for a "
+                  "table under 1,000 rows."},
             Field{"colsample_bytree", &Self::colsample_bytree, above_zero_up_to(1),
                   "Share of the features that each tree may use."},
             Field{"colsample_bynode", &Self::colsample_bynode, above_zero_up_to(1),
-                  "Share of a tree's features that each split may use."},
-            Field{"min_examples", &Self::min_examples, at_least(1), "Fewest rows in a leaf."},
+                  "Share of a tree's features that each split may use. By default 1, or 0.4 for a "
+                  "table under 1,000 rows."},
+            Field{"min_examples", &Self::min_examples, at_least(1),
+                  "Fewest rows in a leaf. By default 10, or 2 for a table under 1,000 rows."},
             Field{"l1", &Self::l1, at_least(0), "L1 penalty on leaf values."},
             Field{"l2", &Self::l2, at_least(0), "L2 penalty on leaf values."},
             Field{"early_stopping_rounds", &Self::early_stopping_rounds, at_least(0),

@@ -301,10 +301,12 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
             or 15 with max_leaves.
         max_leaves: Grow each tree best first, by the splits with most gain, to this many leaves.
         learning_rate: Share of each tree's correction that is kept. By default 0.05.
-        subsample: Share of the rows that each round learns from. By default 0.8.
+        subsample: Share of the rows that each round learns from. By default 0.8, or 0.5 for a table
+            under 1,000 rows.
         colsample_bytree: Share of the features that each tree may use. By default 0.8.
-        colsample_bynode: Share of a tree's features that each split may use. By default 1.
-        min_examples: Fewest rows in a leaf. By default 10.
+        colsample_bynode: Share of a tree's features that each split may use. By default 1, or 0.4
+            for a table under 1,000 rows.
+        min_examples: Fewest rows in a leaf. By default 10, or 2 for a table under 1,000 rows.
         l1: L1 penalty on leaf values. By default 0.
         l2: L2 penalty on leaf values. By default 1.
         early_stopping_rounds: Stop after this many rounds without a better validation metric, and
@@ -331,22 +333,7 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: (
-        Literal[
-            "log_loss",
-            "accuracy",
-            "auc",
-            "pr_auc",
-            "rmse",
-            "mae",
-            "huber",
-            "quantile",
-            "poisson",
-            "tweedie",
-            "ndcg",
-        ]
-        | None
-    )
+    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae", "huber", "quantile", "poisson", "tweedie", "ndcg"] | None
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None
@@ -397,7 +384,9 @@ class RandomForestOptions(TypedDict, total=False):
         num_trees: Trees to average. By default 300.
         max_depth: Most splits from the root to a leaf: depth 8 has up to 256 leaves. By default 16.
         min_examples: Fewest rows in a leaf. By default 5.
-        subsample: Rows that each tree draws with replacement, as a share of all. By default 1.
+        without_replacement: Turns the bootstrap off: a tree draws no row twice. If subsample is 1,
+            every tree then has every row, and none is out of bag.
+        subsample: Rows that each tree draws, as a share of all. By default 1.
         colsample_bynode: Share of the features that each split may use. By default the square root
             of their number for classes, and a third of them for regression.
     """
@@ -409,22 +398,7 @@ class RandomForestOptions(TypedDict, total=False):
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: (
-        Literal[
-            "log_loss",
-            "accuracy",
-            "auc",
-            "pr_auc",
-            "rmse",
-            "mae",
-            "huber",
-            "quantile",
-            "poisson",
-            "tweedie",
-            "ndcg",
-        ]
-        | None
-    )
+    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae", "huber", "quantile", "poisson", "tweedie", "ndcg"] | None
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None
@@ -433,6 +407,7 @@ class RandomForestOptions(TypedDict, total=False):
     num_trees: int | None
     max_depth: int | None
     min_examples: int | None
+    without_replacement: bool | None
     subsample: float | None
     colsample_bynode: float | None
 
@@ -486,22 +461,7 @@ class WideAndDeepOptions(TypedDict, total=False):
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: (
-        Literal[
-            "log_loss",
-            "accuracy",
-            "auc",
-            "pr_auc",
-            "rmse",
-            "mae",
-            "huber",
-            "quantile",
-            "poisson",
-            "tweedie",
-            "ndcg",
-        ]
-        | None
-    )
+    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae", "huber", "quantile", "poisson", "tweedie", "ndcg"] | None
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None

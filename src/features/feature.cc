@@ -126,7 +126,7 @@ Binner::Binner(const Feature& feature) : places_(feature.keys), bins_(feature.ke
 
 size_t Binner::memory_bytes(const Feature& feature) {
   return sizeof(Binner) + 256 + 2 * feature.edges.size() * sizeof(double) +
-         KeyIndex::memory_bytes(feature.keys.size()) + 2 * feature.keys.size();
+         KeyPlaces::memory_bytes(feature.keys.size()) + 2 * feature.keys.size();
 }
 
 void Binner::bin(std::span<const double> numbers, uint8_t* bins) const {

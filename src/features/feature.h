@@ -10,7 +10,7 @@
 
 #include "core/bytes.h"
 #include "data/batch.h"
-#include "features/key_index.h"
+#include "features/key_places.h"
 #include "features/survey.h"
 
 namespace headrace {
@@ -89,7 +89,7 @@ class Binner {
 
  private:
   std::vector<double> edges_;  // Padded with infinity to a power of two.
-  KeyIndex places_;
+  KeyPlaces places_;
   std::vector<uint8_t> bins_;  // By place.
 };
 

@@ -27,12 +27,12 @@ size_t widest_row(size_t features, size_t outputs) {
 GrowOptions grow_options(const GradientBoostedTreesOptions& options, const Label& label,
                          int weight_exponent) {
   GrowOptions grow{.max_depth = options.max_depth.value_or(1),
-                   .min_examples = options.min_examples,
+                   .min_examples = options.min_examples.value_or(1),
                    .l1 = std::ldexp(options.l1, -weight_exponent),
                    .l2 = std::ldexp(options.l2, -weight_exponent),
                    .learning_rate = options.learning_rate,
                    .colsample_bytree = options.colsample_bytree,
-                   .colsample_bynode = options.colsample_bynode,
+                   .colsample_bynode = options.colsample_bynode.value_or(1),
                    .seed = static_cast<uint64_t>(options.seed),
                    .max_leaves = static_cast<size_t>(options.max_leaves.value_or(0))};
   if (label.is_classification() || label.is_ranking()) grow.largest_step = kLargestLogitStep;
@@ -93,8 +93,8 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
   start_grower(spare, context.workers_within(spare / 8, bytes_per_worker(data.label, sparse)));
   const int workers = tiler_->workers();
   passes_ = budget.reserve(workers * pass_bytes(data.label, sparse), "train");
-  gradients_.emplace(context, data.label, training_, data.all_rows, options.seed, options.subsample,
-                     workers);
+  gradients_.emplace(context, data.label, training_, data.all_rows, options.seed,
+                     options.subsample.value_or(1), workers);
   if (LeafFitter::is_needed(data.label)) fitter_.emplace(context, data.label, training_, workers);
   for (const LabelledRows& table : data.tables) {
     scores_.push_back(context.make_store(outputs_ * table.rows() * sizeof(float)));

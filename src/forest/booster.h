@@ -22,7 +22,7 @@ constexpr std::string_view kGbtName = "gbt";
 
 class Booster final : public Resumable {
  public:
-  /// `num_trees` and `validation_ratio` must be set, and `metric` too if there is validation.
+  /// The defaults that depend on the data must have been filled in.
   /// Takes all the memory that is available. The references must outlive this. `first_round` counts
   /// those that gave the tables their `base_scores`.
   Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options,

@@ -43,7 +43,7 @@ class ColumnBinner {
  private:
   std::span<const Feature> features_;
   std::vector<Binner> binners_;
-  KeyIndex slots_;  // Of the features' items, each once.
+  KeyPlaces slots_;  // Of the features' items, each once.
 };
 
 }  // namespace headrace

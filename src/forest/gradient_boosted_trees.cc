@@ -20,6 +20,7 @@ using Options = GradientBoostedTreesOptions;
 
 constexpr int kTreesWithEarlyStopping = 1000;
 constexpr int kTreesWithout = 200;
+constexpr uint64_t kFewestUsualRows = 1000;
 
 // With the label's parameter. The absolute error is the loss of the median, and Poisson's is
 // Tweedie's with a power of 1.
@@ -62,6 +63,12 @@ void refuse_idle_parameters(const Options& options) {
 void resolve(Options& options, const TrainingData& data) {
   resolve_validation(options, data.label, data.all_rows, data.tables.size() > 1);
   if (options.task == "regression" && options.loss.empty()) options.loss = "squared";
+  // A tiny table has no early stopping, and gains more from trees that differ than from large
+  // leaves.
+  const bool is_tiny = data.all_rows < kFewestUsualRows;
+  options.subsample = options.subsample.value_or(is_tiny ? 0.5 : 0.8);
+  options.colsample_bynode = options.colsample_bynode.value_or(is_tiny ? 0.4 : 1);
+  options.min_examples = options.min_examples.value_or(is_tiny ? 2 : 10);
   const bool stops_early = !options.metric.empty() && options.early_stopping_rounds > 0;
   options.num_trees =
       options.num_trees.value_or(stops_early ? kTreesWithEarlyStopping : kTreesWithout);
@@ -98,7 +105,7 @@ void warn_without_splits(Progress& progress, std::span<const Tree> trees, const 
   progress.warn(fmt::format(
       "No tree has a split, so every row gets the same prediction. Check the features, or lower "
       "min_examples, which is {}.",
-      options.min_examples));
+      options.min_examples.value_or(1)));
 }
 
 }  // namespace

@@ -55,20 +55,20 @@ struct Run {
               : features[0].role == Role::kMember ? features.size()
                                                   : features[0].keys.size()) {}
 
-  static KeyIndex items_of(std::span<const Feature> features) {
+  static KeyPlaces items_of(std::span<const Feature> features) {
     std::vector<Key> keys;
     for (const Feature& feature : features) {
       if (feature.is_item()) keys.push_back(feature.item);
     }
-    return KeyIndex(keys);
+    return KeyPlaces(keys);
   }
 
   std::span<Feature> features;
-  KeyIndex items;
+  KeyPlaces items;
   ValueNamer namer;
   // Of a large category.
   std::optional<size_t> vocabulary;
-  KeyIndex places;
+  KeyPlaces places;
   std::optional<ValueNamer> vocabulary_namer;
 };
 
@@ -94,7 +94,7 @@ class Filler {
       const auto found = std::ranges::find(data.vocabularies, own[0].name, &Feature::name);
       if (found == data.vocabularies.end()) continue;
       run.vocabulary = found - data.vocabularies.begin();
-      run.places = KeyIndex(found->keys);
+      run.places = KeyPlaces(found->keys);
       run.vocabulary_namer.emplace(is_training_ ? found->keys.size() : 0);
     }
     if (table_.bins.sparse) sparse_.emplace(context, *table_.bins.sparse, table_.rows());

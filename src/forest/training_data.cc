@@ -104,7 +104,7 @@ class Reader {
     if (!data_.features.empty()) binning = std::max(binning, binning_least_memory(data_.features));
     if (dense_ < data_.features.size()) binning += SparseWriter::kLeastBytes;
     for (const Feature& vocabulary : data_.vocabularies)
-      binning += KeyIndex::memory_bytes(vocabulary.keys.size());
+      binning += KeyPlaces::memory_bytes(vocabulary.keys.size());
     return std::max(source_.least_memory(),
                     validation_ != nullptr ? validation_->least_memory() : 0) +
            std::max(survey_least_memory(), binning + filling_least_memory());

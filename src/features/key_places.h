@@ -11,9 +11,9 @@
 namespace headrace {
 
 /// Finds a key's place among distinct keys, none of which is kMissingKey. Thread-safe.
-class KeyIndex {
+class KeyPlaces {
  public:
-  explicit KeyIndex(std::span<const Key> keys = {})
+  explicit KeyPlaces(std::span<const Key> keys = {})
       : size_(static_cast<uint32_t>(keys.size())),
         keys_(slots_for(keys.size()), kMissingKey),
         places_(keys_.size(), size_) {
