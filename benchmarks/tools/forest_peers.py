@@ -18,7 +18,7 @@ from benchmarks.launcher import status_mib
 from benchmarks.tables import LABEL
 from benchmarks.tools import columns
 
-NUM_TREES = 30
+NUM_TREES = 24
 MAX_DEPTH = 16
 MIN_EXAMPLES = 5
 
