@@ -105,10 +105,13 @@ class Reference {
     for (size_t row = 0; row < y_.size(); ++row) {
       double draws = 0;
       double chance = std::exp(-options_.subsample);
-      for (double left = bits[row] * 0x1p-32 - chance; left > 0; left -= chance) {
+      double left = bits[row] * 0x1p-32 - chance;
+      while (left > 0) {
         chance *= options_.subsample / ++draws;
+        left -= chance;
       }
-      if ((weights_[row] *= draws) > 0) rows.push_back(row);
+      weights_[row] *= draws;
+      if (weights_[row] > 0) rows.push_back(row);
     }
     check_node(0, rows, 0);
   }
