@@ -104,7 +104,7 @@ RowSample::RowSample(Context& context, const Model& model, SampleScorer scorer, 
 
 // Leaves enough to read and to score, so that a refusal names a budget that would do.
 void RowSample::hold(size_t bytes) {
-  const std::string purpose = "hold the sample (" + option_and_flag("sample_rows") + " sizes it)";
+  const std::string purpose = "hold as many rows as " + option_and_flag("sample_rows") + " allows";
   context_.budget().require(
       bytes + source().least_memory() + predictor_.least_memory() + kReadingBytes, purpose);
   held_.merge(context_.budget().reserve(bytes, purpose));

@@ -21,7 +21,8 @@ from tests.python.exported import (
 )
 from tests.python.jobs import ENVIRONMENT
 from tests.python.pages import blocks, write_clicks
-from tests.python.support import error_of, fit, make_table, run
+from tests.python.support import MIB, error_of, fit, make_table, needed_memory, run
+from tests.python.test_memory import peak
 
 FORMATS = ["lightgbm", "onnx"]
 
@@ -84,6 +85,19 @@ def test_a_forest_too_large_for_one_onnx_node_agrees(tmp_path):
     assert_close(run_onnx(model, rows, tmp_path)["probabilities"], model.predict_proba(rows))
     nodes = onnx.load(tmp_path / "model.onnx").graph.node
     assert [node.op_type for node in nodes].count("TreeEnsemble") > 1
+
+
+def test_a_file_larger_than_memory_is_written_in_the_budget_that_a_refusal_names(tmp_path):
+    random = np.random.default_rng(0)
+    rows = {"x": random.random(5000), "z": random.random(5000), "y": random.integers(0, 100, 5000)}
+    options = {"num_trees": 12, "max_depth": 40, "min_examples": 1, "task": "classification"}
+    hr.RandomForest(label="y", **options).train(rows, quiet=True).save(tmp_path / "model")
+    words, flags = ("export", tmp_path / "model"), {"format": "onnx", "output": tmp_path / "out"}
+    refusal = error_of(run(*words, **flags, memory="56MiB", threads=2, status=1))
+    assert "largest tree" in refusal
+    budget = needed_memory(refusal) * MIB
+    assert peak(*words, **flags, memory=budget) <= budget < (tmp_path / "out").stat().st_size
+    (tmp_path / "out").unlink()
 
 
 @pytest.mark.parametrize("classes", [[3, 5, 9], [-0.5, 2.25]])

@@ -117,7 +117,7 @@ def test_names_and_values_stay_text():
     assert HOSTILE[0] in root.find("h1").text
     assert set(HOSTILE[1:4]) < set(cards(report))
     for tag in ("th", "title", "bdi"):
-        assert set(HOSTILE[:4]) < {element.text for element in root.iter(tag)}
+        assert set(HOSTILE[1:4]) < {element.text for element in root.iter(tag)}
     assert "<script" not in report
     assert report.count("</body>") == 1
 

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "catalog/report/html.h"
+#include "core/text.h"
 #include "data/values.h"
 
 namespace headrace {
@@ -16,8 +17,9 @@ using Mark = ChartSeries::Mark;
 
 constexpr std::array<std::string_view, Chart::kColors> kPalette = {"#2f6fd0", "#e8833a", "#2a9d78",
                                                                    "#c8457a", "#7d5fc4", "#8a7a2e"};
-constexpr double kCharacterWidth = 6.4;
-constexpr size_t kLongestRowName = 15;
+constexpr double kDigitWidth = 6.4;
+constexpr double kLetterWidth = 7.6;
+constexpr size_t kLongestRowName = 14;
 
 bool is_drawn(const ChartPoint& point) {
   return std::abs(point.x) < 1e300 && std::abs(point.y) < 1e300;
@@ -68,13 +70,13 @@ struct Axis {
       return fmt::format("{:.{}g}", value, 1 + std::max(0, exponent(size) - exponent(step)));
     }
     if (step >= 1e6) return fmt::format("{:.0f}M", value / 1e6);
-    if (step >= 1e4) return fmt::format("{:.0f}k", value / 1e3);
+    if (step >= 1e3 && size >= 1e4) return fmt::format("{:.0f}k", value / 1e3);
     return fmt::format("{:.{}f}", value, std::max(0, -exponent(step)));
   }
 
   size_t longest_tick() const {
     size_t longest = 0;
-    for (const auto& [value, text] : ticks) longest = std::max(longest, text.size());
+    for (const auto& [value, text] : ticks) longest = std::max(longest, printable(text).size());
     return longest;
   }
 };
@@ -137,10 +139,10 @@ std::string draw_axes(const Chart& chart, const Axis& x, const Axis& y) {
                        y(value) + 4, html::escape(text, kLongestRowName), tip);
   }
   out += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
-                     (x.from + x.to) / 2, y.from + 31, html::escape(chart.x_title, 36));
+                     (x.from + x.to) / 2, y.from + 31, html::escape(chart.x_title));
   out += fmt::format(
       R"svg(<text transform="translate(10 {}) rotate(-90)" text-anchor="middle">{}</text>)svg",
-      (y.from + y.to) / 2, html::escape(chart.y_title, 30));
+      (y.from + y.to) / 2, html::escape(chart.y_title));
   return fmt::format(R"(<path d="{}" stroke="#e8ecf2" fill="none"/>{})", lines, out);
 }
 
@@ -189,7 +191,8 @@ std::string Chart::draw() const {
   Axis x = x_axis(*this);
   Axis y = y_axis(*this);
   x.from = (y_title.empty() ? 8 : 24) +
-           kCharacterWidth * static_cast<double>(std::min(y.longest_tick(), kLongestRowName + 1));
+           (rows.empty() ? kDigitWidth : kLetterWidth) *
+               static_cast<double>(std::min(y.longest_tick(), kLongestRowName + 1));
   x.to = width - (x_is_time ? 28 : 10);
   y.from = height - (x_title.empty() ? 20 : 36);
   y.to = 6;
@@ -202,7 +205,7 @@ std::string Chart::draw() const {
     marks += draw_series(own, color, x, y) + "\n";
     if (own.name.empty()) continue;
     legend += fmt::format(R"(<span><i style="background:{}"></i><bdi>{}</bdi></span>)", color,
-                          html::escape(own.name, 40));
+                          html::escape(own.name, 24));
   }
   return fmt::format(
       "<svg viewBox=\"0 0 {} {}\" role=\"img\">{}\n"

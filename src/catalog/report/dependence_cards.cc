@@ -26,14 +26,19 @@ std::vector<uint32_t> number_donors(const RowSample& sample, std::span<const dou
   const auto number = [&](uint32_t row) { return numbers[row]; };
   std::ranges::stable_sort(rows, {}, number);
   std::vector<uint32_t> donors;
-  for (size_t i = 0; i < kNumbers && !rows.empty(); ++i) {
-    donors.push_back(rows[(2 * i + 1) * rows.size() / (2 * kNumbers)]);
+  const auto add_quantiles = [&] {
+    for (size_t i = 0; i < kNumbers && !rows.empty(); ++i) {
+      donors.push_back(rows[(2 * i + 1) * rows.size() / (2 * kNumbers)]);
+    }
+    std::ranges::stable_sort(donors, {}, number);
+    donors.erase(std::ranges::unique(donors, {}, number).begin(), donors.end());
+  };
+  add_quantiles();
+  if (donors.size() < kNumbers / 2) {
+    // A column that is mostly one value acts through the others, so each value now counts once.
+    rows.erase(std::ranges::unique(rows, {}, number).begin(), rows.end());
+    add_quantiles();
   }
-  // A column that is nearly constant acts through its few other values.
-  if (!rows.empty() && number(donors.front()) == number(donors.back())) {
-    donors = {rows.front(), donors.front(), rows.back()};
-  }
-  donors.erase(std::ranges::unique(donors, {}, number).begin(), donors.end());
   return donors;
 }
 
@@ -96,9 +101,9 @@ std::string number_card(const RowSample& sample, size_t input) {
   }
   const auto is_missing = [](double number) { return std::isnan(number); };
   const auto missing = static_cast<double>(std::ranges::count_if(numbers, is_missing));
-  const std::string note = missing == 0 ? "A number."
-                                        : fmt::format("A number, missing in {}.",
-                                                      html::percent(missing / numbers.size()));
+  std::string note = chart.x_is_time ? "A date" : "A number";
+  note +=
+      missing == 0 ? "." : fmt::format(", missing in {}.", html::percent(missing / numbers.size()));
   return html::card(name, note, chart.draw());
 }
 

@@ -88,6 +88,21 @@ std::string confusion_card(const RowSample& sample, const SampleScores& scores) 
                     html::matrix(names, counts));
 }
 
+std::string confidence_card(const RowSample& sample, const SampleScores& scores) {
+  constexpr size_t kBins = 20;
+  Points bins;
+  for (size_t i = 0; i < kBins; ++i) bins.push_back({(i + 0.5) / kBins, 0});
+  std::vector<double> prediction(sample.label().classes.size());
+  for (size_t row = 0; row < sample.rows(); ++row) {
+    predict_row(sample.label(), scores.outputs, row, prediction.data());
+    const double share = prediction[static_cast<size_t>(sample.targets()[row])];
+    if (share >= 0) ++bins[std::min(static_cast<size_t>(share * kBins), kBins - 1)].y;
+  }
+  return html::card(
+      "Confidence", "Rows near 0 are those that the model gets badly wrong.",
+      Chart{"Probability given to the observed class", "Rows", {{Mark::kBars, bins}}}.draw());
+}
+
 // The ROC curve, and precision by recall. Both are undefined on rows of one class.
 std::pair<Points, Points> threshold_curves(const Points& points) {
   const auto positives = static_cast<double>(std::ranges::count(points, 1, &ChartPoint::y));
@@ -136,7 +151,7 @@ std::string class_cards(const RowSample& sample, const SampleScores& scores) {
          html::card("Precision and recall", note, precision.draw()) +
          html::card("Calibration", "Each dot is a run of rows with similar predictions.",
                     calibration.draw()) +
-         confusion_card(sample, scores);
+         confusion_card(sample, scores) + confidence_card(sample, scores);
 }
 
 // Without the outermost half percent at either end, which would squeeze the rest into one bar.

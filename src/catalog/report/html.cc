@@ -33,7 +33,7 @@ constexpr std::string_view kStyle = R"(
  grid-template-columns:repeat(auto-fit,minmax(150px,1fr))}
 .headrace .tile b{display:block;font-size:24px;font-weight:650}
 .headrace .tile span{color:#5b6878;font-size:12px}
-.headrace svg{display:block;width:100%;height:auto;font-size:11px;fill:#5b6878}
+.headrace svg{display:block;width:100%;height:auto;overflow:visible;font-size:11px;fill:#5b6878}
 .headrace .legend{display:flex;flex-wrap:wrap;gap:2px 14px;font-size:12px;margin-top:6px}
 .headrace .legend i{display:inline-block;width:9px;height:9px;border-radius:50%;margin-right:5px}
 .headrace .bars{display:grid;grid-template-columns:fit-content(40%) 1fr auto;gap:5px 10px;
@@ -42,9 +42,9 @@ constexpr std::string_view kStyle = R"(
 .headrace .bars i{display:block;height:12px;border-radius:2px;background:#2f6fd0}
 .headrace .bars span{color:#5b6878;text-align:right;white-space:nowrap}
 .headrace .bars+p{margin:8px 0 0}
-.headrace table{border-collapse:collapse;table-layout:fixed;width:100%;font-size:12px}
+.headrace table{border-collapse:collapse;table-layout:fixed;width:100%;height:250px;font-size:12px}
 .headrace tr{background:none}
-.headrace td,.headrace th{text-align:center;padding:9px 2px;border:2px solid #fff;font-weight:400;
+.headrace td,.headrace th{text-align:center;padding:2px;border:2px solid #fff;font-weight:400;
  overflow:hidden;text-overflow:ellipsis;white-space:nowrap}
 .headrace details{grid-column:1/-1}
 .headrace summary{cursor:pointer;font-weight:650}
@@ -137,12 +137,17 @@ std::string bars(std::span<const std::pair<std::string, double>> values, bool ar
   const auto shown = values.first(std::min(values.size(), kMostBars));
   double longest = 0;
   for (const auto& [name, value] : shown) longest = std::max(longest, value);
+  // Small numbers share their decimals, so that they line up.
+  const bool is_small = longest >= 1e-5 && longest < 1000;
+  const int decimals = is_small ? 3 - static_cast<int>(std::floor(std::log10(longest))) : 0;
   std::string out = "<div class=\"bars\">\n";
   for (const auto& [name, value] : shown) {
     out += fmt::format(
         "<bdi title=\"{0}\">{0}</bdi><div><i style=\"width:{1}\"></i></div><span>{2}</span>\n",
         escape(name), percent(value > 0 && std::isfinite(longest) ? value / longest : 0),
-        are_shares ? percent(value) : number(value));
+        are_shares ? percent(value)
+        : is_small ? fmt::format("{:.{}f}", value, decimals)
+                   : number(value));
   }
   const size_t rest = values.size() - shown.size();
   return out + "</div>" + (rest > 0 ? paragraph("And " + format_count(rest) + " more.") : "");

@@ -36,7 +36,7 @@ std::string summary_of(const Model& model, const Json& description) {
   text += fmt::format(". Trained on {} with {}", counted(info.rows, "row", "rows"),
                       counted(model.predictor().feature_names().size(), "feature", "features"));
   if (model.workflow()) text += ", which its workflow makes";
-  text += ".";
+  text += '.';
   if (description.contains("num_trees") && description.contains("num_leaves")) {
     text += fmt::format(" It has {} and {}.", counted(description["num_trees"], "tree", "trees"),
                         counted(description["num_leaves"], "leaf", "leaves"));
@@ -85,8 +85,8 @@ std::string curve_cards(const Model& model) {
                       .y_title = metric,
                       .series = {curve, {ChartSeries::Mark::kRing, {{best + 1.0, values[best]}}}},
                       .x_is_whole = true};
-    const std::string note = fmt::format("The best validation {} was {}, at step {} of {}.", metric,
-                                         html::number(values[best]), format_count(best + 1),
+    const std::string note = fmt::format("The best {} on unseen rows was {}, at step {} of {}.",
+                                         metric, html::number(values[best]), format_count(best + 1),
                                          format_count(values.size()));
     cards += html::card("Learning curve", note, chart.draw());
   }
@@ -122,8 +122,8 @@ std::string dependence_note(const Label& label) {
                            : label.is_classification() ? "probability of each class"
                            : label.is_ranking()        ? "score"
                                                        : "prediction";
-  return fmt::format(
-      "The mean {} if all rows had one value of a column, for those that matter most.", what);
+  return fmt::format("The mean {} in a sample of the rows, if they all had one value of a column.",
+                     what);
 }
 
 std::string data_sections(const Model& model, const Dataset& data, const ExplainOptions& options,
@@ -147,7 +147,7 @@ std::string data_sections(const Model& model, const Dataset& data, const Explain
       html::bars(ranked, false));
   return metrics + html::section("Fit", origin, fit_cards(sample) + curve_cards(model)) +
          html::section("Importances", "", shuffled + gain_card(model)) +
-         html::section("Partial dependence", dependence_note(label) + " " + origin,
+         html::section("Partial dependence", dependence_note(label),
                        dependence_cards(sample, ranked), true);
 }
 

@@ -67,15 +67,23 @@ double ForestView::start(size_t output) const {
   return label().offset + model_.initial_scores()[output];
 }
 
-void ForestView::for_each_tree(Context& context, size_t node_bytes,
+void ForestView::for_each_tree(Context& context, size_t (*visit_bytes)(const CompactTree&),
                                const std::function<void(const CoveredTree&)>& visit) const {
+  const auto bytes_for = [&](const CompactTree& tree) {
+    return tree.nodes.size() * (sizeof(CompactNode) + sizeof(NodeFacts) + sizeof(double)) +
+           tree.sets.size_bytes() + tree.values.size_bytes() + visit_bytes(tree);
+  };
   for (size_t index = 0; index < model_.num_trees(); ++index) {
     context.check_stop();
     CoveredTree tree{model_.tree(index)};
-    const Reservation held = context.budget().reserve(
-        tree.nodes.size() * (sizeof(CompactNode) + sizeof(NodeFacts) + 8 + node_bytes) +
-            tree.sets.size_bytes() + tree.values.size_bytes(),
-        "hold one tree");
+    size_t bytes = bytes_for(tree);
+    // A refusal names a budget that would do for the later trees too.
+    for (size_t i = index + 1; bytes > context.budget().available() && i < model_.num_trees();
+         ++i) {
+      context.check_stop();
+      bytes = std::max(bytes, bytes_for(model_.tree(i)));
+    }
+    const Reservation held = context.budget().reserve(bytes, "work on the largest tree");
     tree.covers = covers_of(tree);
     visit(tree);
   }

@@ -46,8 +46,8 @@ class ForestView {
   double start(size_t output) const;
   double scale() const { return scale_; }
 
-  /// Holds one tree at a time, inside the budget and with `node_bytes` more for each of its nodes.
-  void for_each_tree(Context& context, size_t node_bytes,
+  /// Holds one tree at a time, inside the budget and with the bytes that `visit` needs for it.
+  void for_each_tree(Context& context, size_t (*visit_bytes)(const CompactTree&),
                      const std::function<void(const CoveredTree&)>& visit) const;
 
   /// Each player's share of the gain of all splits.

@@ -186,6 +186,8 @@ class TreeWalk {
   std::vector<Path> paths_;       // By player.
 };
 
+size_t depths_bytes(const CompactTree& tree) { return tree.nodes.size() * sizeof(uint32_t); }
+
 size_t depth_of(const CompactTree& tree) {
   std::vector<uint32_t> depths(tree.nodes.size());
   for (size_t i = depths.size(); i-- > 0;) {
@@ -228,7 +230,7 @@ void walk(Context& context, const ForestView& forest, const CoveredTree& tree, c
 
 std::vector<double> expected_outputs(Context& context, const ForestView& forest) {
   std::vector<double> sums(forest.label().outputs());
-  forest.for_each_tree(context, 0, [&](const CoveredTree& tree) {
+  forest.for_each_tree(context, depths_bytes, [&](const CoveredTree& tree) {
     for (size_t i = 0; i < tree.nodes.size(); ++i) {
       for (size_t k = 0; tree.nodes[i].is_leaf() && k < tree.width; ++k) {
         sums[tree.first_output + k] +=
@@ -266,7 +268,7 @@ ShapValues Model::shap_values(const Dataset& data, const Resources& resources) c
     const size_t count = std::min<uint64_t>(window, bins.rows - first);
     const BinBlocks blocks = bins.read({.first = first, .rows = count});
     size_t done = 0;
-    forest.for_each_tree(context, sizeof(uint32_t), [&](const CoveredTree& tree) {
+    forest.for_each_tree(context, depths_bytes, [&](const CoveredTree& tree) {
       walk(context, forest, tree, {blocks, 0, count, &out.values[first * row_values]});
       context.progress().advance(count * (done + 1) / trees - count * done / trees);
       ++done;

@@ -155,7 +155,7 @@ void write_header(const ForestView& forest, std::span<const std::string> names,
 // One tree in LightGBM's arrays, which number the splits and the leaves apart.
 class TextTree {
  public:
-  static constexpr size_t kNodeBytes = 96;
+  static size_t memory_bytes(const CompactTree& tree) { return 96 * tree.nodes.size(); }
 
   TextTree(const ForestView& forest, std::span<const CategoryCodes> codes, const CoveredTree& tree)
       : forest_(forest), codes_(codes), tree_(tree) {
@@ -302,7 +302,7 @@ void write_lightgbm(Context& context, const ForestView& forest, Output& text, Ou
   const size_t outputs = forest.label().outputs();
   size_t written = 0;
   context.progress().begin("Exporting", forest.model().num_trees(), "trees");
-  forest.for_each_tree(context, TextTree::kNodeBytes, [&](const CoveredTree& tree) {
+  forest.for_each_tree(context, TextTree::memory_bytes, [&](const CoveredTree& tree) {
     const TextTree arrays(forest, codes, tree);
     for (size_t k = 0; k < tree.width; ++k, ++written) {
       HEADRACE_CHECK(tree.first_output + k == written % outputs);

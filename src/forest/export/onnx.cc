@@ -156,8 +156,10 @@ class InputMatrix {
 class TreeArrays {
  public:
   size_t bytes() const { return modes_.size() * kSplitBytes + members_.size() * sizeof(double); }
-  static size_t most_bytes(const CompactTree& tree) {
-    return (tree.nodes.size() / 2 + 1) * kSplitBytes + tree.sets.size() * 129 * sizeof(double);
+  // To add `tree` to arrays that are nearly full, and encode them.
+  static size_t memory_bytes(const CompactTree& tree) {
+    return kEncodingFactor * (kEnsembleBytes + (tree.nodes.size() / 2 + 1) * kSplitBytes +
+                              tree.sets.size() * (kMaxBins / 2 + 1) * sizeof(double));
   }
 
   void add(const ForestView& forest, const InputMatrix& matrix, const CompactTree& tree,
@@ -265,9 +267,7 @@ std::string add_trees(Context& context, const ForestView& forest, const InputMat
     sums =
         graph.node("Add", {graph.node("TreeEnsemble", {matrix.name()}, attributes, kOnnxMl), sums});
   };
-  forest.for_each_tree(context, sizeof(int64_t), [&](const CoveredTree& tree) {
-    context.budget().require(kEncodingFactor * (kEnsembleBytes + TreeArrays::most_bytes(tree)),
-                             "export the model");
+  forest.for_each_tree(context, TreeArrays::memory_bytes, [&](const CoveredTree& tree) {
     for (size_t k = 0; k < tree.width; ++k) {
       if (arrays.bytes() >= kEnsembleBytes) flush();
       arrays.add(forest, matrix, tree, k);
@@ -348,7 +348,8 @@ void write_onnx(Context& context, const ForestView& forest, Output& output) {
   uint64_t size = 0;
   context.progress().begin("Measuring", forest.model().num_trees(), "trees");
   write_graph(context, forest, [&](std::string_view bytes) {
-    if ((size += bytes.size()) <= kLargestGraph) return;
+    size += bytes.size();
+    if (size <= kLargestGraph) return;
     fail<OptionError>(
         "The model needs more than the 2GiB that an ONNX file can hold. Export to 'lightgbm', or "
         "train with a lower num_trees or max_depth.");
