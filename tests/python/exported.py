@@ -6,6 +6,7 @@ import functools
 import lightgbm
 import numpy as np
 import onnx
+import onnx.reference
 import onnxruntime
 import pandas as pd
 import scipy.sparse
@@ -119,7 +120,7 @@ def _onnx_input(declared, values):
     return np.array([[*map(str, own)] + [""] * (width - len(own)) for own in values], object)
 
 
-def run_onnx(model, rows, folder):
+def run_onnx(model, rows, folder, by_reference=False):
     model.export(folder / "model.onnx", format="onnx")
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     options = onnxruntime.SessionOptions()
@@ -128,4 +129,6 @@ def run_onnx(model, rows, folder):
     assert [declared.name for declared in session.get_inputs()] == model.features
     feed = {each.name: _onnx_input(each, rows[each.name]) for each in session.get_inputs()}
     names = [output.name for output in session.get_outputs()]
+    if by_reference:
+        session = onnx.reference.ReferenceEvaluator(str(folder / "model.onnx"))
     return dict(zip(names, session.run(None, feed), strict=True))

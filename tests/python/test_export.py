@@ -55,6 +55,12 @@ def test_every_learner_and_loss_agrees_with_gaps_and_unseen_categories(kind, tmp
     assert_both_agree(model, rows, tmp_path)
 
 
+def test_onnxs_own_reference_agrees_too(tmp_path):
+    model, rows = trained("multiclass")
+    theirs = run_onnx(model, rows, tmp_path, by_reference=True)
+    assert_close(theirs["probabilities"], model.predict_proba(rows))
+
+
 def test_values_on_and_next_to_thresholds_go_the_same_way(tmp_path):
     random = np.random.default_rng(0)
     values = np.array([-np.inf, -1e308, -0.1, 0.1, 0.1 + 1e-12, 1 / 3, 2.0**53, np.inf, np.nan])

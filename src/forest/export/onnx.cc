@@ -164,27 +164,10 @@ class TreeArrays {
 
   void add(const ForestView& forest, const InputMatrix& matrix, const CompactTree& tree,
            size_t value) {
-    std::vector<int64_t> numbers(tree.nodes.size());
-    int64_t splits = std::ssize(modes_);
-    roots_.push_back(splits);
+    roots_.push_back(std::ssize(modes_));
+    const Origin from{forest, matrix, tree, value};
     // A tree needs a split, so a lone leaf is doubled.
-    const size_t copies = tree.nodes.size() == 1 ? 2 : 1;
-    for (size_t i = 0; i < numbers.size(); ++i) {
-      const CompactNode& node = tree.nodes[i];
-      numbers[i] = node.is_leaf() ? std::ssize(weights_) : splits++;
-      if (!node.is_leaf()) continue;
-      weights_.insert(weights_.end(), copies, forest.scale() * tree.values_of(node)[value]);
-      targets_.resize(weights_.size(), static_cast<int64_t>(tree.first_output + value));
-    }
-    if (copies == 2) return add_split(0, {}, {numbers[0], true}, {numbers[0] + 1, true});
-    for (const CompactNode& node : tree.nodes) {
-      if (node.is_leaf()) continue;
-      const Test test = test_of(tree, node, forest.feature(node.feature));
-      const uint32_t otherwise = 2 * node.left + 1 - test.then;
-      add_split(matrix.slot_of(node.feature), test,
-                {numbers[test.then], tree.nodes[test.then].is_leaf()},
-                {numbers[otherwise], tree.nodes[otherwise].is_leaf()});
-    }
+    tree.nodes[0].is_leaf() ? add_split(from, 0, {}) : add_node(from, 0);
   }
 
   OnnxAttributes attributes(size_t outputs) const {
@@ -212,6 +195,13 @@ class TreeArrays {
     double threshold = 0;
     bool missing_passes = false;
     uint32_t then = 0;
+    uint32_t otherwise = 0;
+  };
+  struct Origin {
+    const ForestView& forest;
+    const InputMatrix& matrix;
+    const CompactTree& tree;
+    size_t value;
   };
   struct Child {
     int64_t number;
@@ -223,7 +213,7 @@ class TreeArrays {
       const NumberSplit split = number_split(tree, node, feature);
       const bool is_bin = feature.role == Role::kStatistic;
       return {kAtMost, is_bin ? static_cast<double>(split.low_bins) : split.threshold,
-              split.missing_is_low, split.low};
+              split.missing_is_low, split.low, split.high};
     }
     size_t to_right = 0;
     for (size_t bin = 0; bin < feature.bins(); ++bin) to_right += tree.goes_right(node, bin);
@@ -234,18 +224,40 @@ class TreeArrays {
       if (tree.goes_right(node, bin) == lists_right) members_.push_back(cell_for(feature, bin));
     }
     members_.push_back(kNan);
-    return {.mode = kIsMember, .then = node.left + (lists_right ? 1 : 0)};
+    return {.mode = kIsMember,
+            .then = node.left + (lists_right ? 1 : 0),
+            .otherwise = node.left + (lists_right ? 0 : 1)};
   }
 
-  void add_split(int64_t slot, const Test& test, Child then, Child otherwise) {
+  Child add_node(const Origin& from, uint32_t index) {
+    const CompactNode& node = from.tree.nodes[index];
+    if (!node.is_leaf()) {
+      return add_split(from, from.matrix.slot_of(node.feature),
+                       test_of(from.tree, node, from.forest.feature(node.feature)));
+    }
+    weights_.push_back(from.forest.scale() * from.tree.values_of(node)[from.value]);
+    targets_.push_back(static_cast<int64_t>(from.tree.first_output + from.value));
+    return {std::ssize(weights_) - 1, true};
+  }
+
+  // Depth first, and the true branch first. ONNX Runtime reads the sets in the order of the nodes
+  // and ONNX's reference in that one, so the two must be the same.
+  Child add_split(const Origin& from, int64_t slot, const Test& test) {
+    const int64_t number = std::ssize(modes_);
     slots_.push_back(slot);
     modes_.push_back(test.mode);
     thresholds_.push_back(test.threshold);
     missing_passes_.push_back(test.missing_passes);
-    for (size_t side = 0; const Child& child : {then, otherwise}) {
-      children_[side].push_back(child.number);
-      are_leaves_[side++].push_back(child.is_leaf);
+    for (size_t side = 0; side < 2; ++side) {
+      children_[side].emplace_back();
+      are_leaves_[side].emplace_back();
     }
+    for (size_t side = 0; side < 2; ++side) {
+      const Child child = add_node(from, side == 0 ? test.then : test.otherwise);
+      children_[side][number] = child.number;
+      are_leaves_[side][number] = child.is_leaf;
+    }
+    return {number, false};
   }
 
   std::vector<int64_t> roots_, slots_, missing_passes_, targets_;
