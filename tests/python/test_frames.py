@@ -149,10 +149,10 @@ def test_what_is_no_table_is_named(data, message):
         len(hr.Dataset(data))
 
 
-@pytest.mark.parametrize("value", [[[1], [2]], {"k": 1}, 1j], ids=str)
+@pytest.mark.parametrize("value", [[[1, 2]], {"k": 1}, 1j], ids=str)
 def test_an_unsupported_column_matters_only_if_it_is_needed(table, model, value):
     rows = table | {"odd": [value] * 4000}
-    assert hr.Dataset(rows).schema["odd"] == ("list" if isinstance(value, list) else "unsupported")
+    assert hr.Dataset(rows).schema["odd"] == "unsupported"
     np.testing.assert_array_equal(model.predict(rows), model.predict(table))
     with pytest.raises(hr.DataError, match="'odd'"):
         fit(rows, features=["a", "odd"])

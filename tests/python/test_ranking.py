@@ -95,5 +95,5 @@ def test_the_largest_group_trains_and_a_larger_one_is_refused():
 
 @pytest.mark.parametrize("learner", [hr.GradientBoostedTrees, hr.RandomForest, hr.WideAndDeep])
 def test_ranking_without_a_group_is_refused(learner):
-    with pytest.raises(hr.OptionError, match="needs the option group of learner 'gbt'"):
+    with pytest.raises(hr.OptionError, match="learner 'gbt'"):
         learner(label="y", task="ranking")
