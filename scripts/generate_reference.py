@@ -300,6 +300,9 @@ def reference_page() -> str:
             for each in CATALOG["optimizers"]
         ),
         section("Evaluation", "For `evaluate`.", CATALOG["evaluate"]),
+        section(
+            "Explaining", "For [`importances` and `report`](explaining.md).", CATALOG["explain"]
+        ),
         section("Resources", "For every call that reads data.", CATALOG["resources"]),
         section(
             "Resources of serving",

@@ -49,8 +49,8 @@ struct LearnerOptions {
               one_of("log_loss|accuracy|auc|pr_auc|rmse|mae|huber|quantile|poisson|tweedie|ndcg"),
               "What validation measures. By default, the loss or, for ranking, ndcg."},
         Field{"validation_ratio", &Self::validation_ratio, from_zero_below(1),
-              "Share of the rows held out for early stopping; 0 trains on all. By default 0.1, "
-              "or 0 for a tiny table."},
+              "Share of the rows held out for validation; 0 trains on all. By default 0.1, or 0 "
+              "for a tiny table or a random forest."},
         Field{"validation_time", &Self::validation_time, any(),
               "Hold out the latest rows by this column, not random ones."},
         Field{"validation_group", &Self::validation_group, any(),

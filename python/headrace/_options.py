@@ -287,8 +287,8 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
         categorical: Columns whose numbers are categories, as names or patterns. Text always is.
         seed: Decides sampling and the validation split. By default 0.
         metric: What validation measures. By default, the loss or, for ranking, ndcg.
-        validation_ratio: Share of the rows held out for early stopping; 0 trains on all. By default
-            0.1, or 0 for a tiny table.
+        validation_ratio: Share of the rows held out for validation; 0 trains on all. By default
+            0.1, or 0 for a tiny table or a random forest.
         validation_time: Hold out the latest rows by this column, not random ones.
         validation_group: Hold out whole groups of rows that share a value in this column.
         class_weights: Multiplies the weight of each row of a class, as class:weight. The word
@@ -373,8 +373,8 @@ class RandomForestOptions(TypedDict, total=False):
         categorical: Columns whose numbers are categories, as names or patterns. Text always is.
         seed: Decides sampling and the validation split. By default 0.
         metric: What validation measures. By default, the loss or, for ranking, ndcg.
-        validation_ratio: Share of the rows held out for early stopping; 0 trains on all. By default
-            0.1, or 0 for a tiny table.
+        validation_ratio: Share of the rows held out for validation; 0 trains on all. By default
+            0.1, or 0 for a tiny table or a random forest.
         validation_time: Hold out the latest rows by this column, not random ones.
         validation_group: Hold out whole groups of rows that share a value in this column.
         class_weights: Multiplies the weight of each row of a class, as class:weight. The word
@@ -424,8 +424,8 @@ class WideAndDeepOptions(TypedDict, total=False):
         categorical: Columns whose numbers are categories, as names or patterns. Text always is.
         seed: Decides sampling and the validation split. By default 0.
         metric: What validation measures. By default, the loss or, for ranking, ndcg.
-        validation_ratio: Share of the rows held out for early stopping; 0 trains on all. By default
-            0.1, or 0 for a tiny table.
+        validation_ratio: Share of the rows held out for validation; 0 trains on all. By default
+            0.1, or 0 for a tiny table or a random forest.
         validation_time: Hold out the latest rows by this column, not random ones.
         validation_group: Hold out whole groups of rows that share a value in this column.
         numerical: Columns of integers that are numbers although they look like ids.

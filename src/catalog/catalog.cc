@@ -140,6 +140,7 @@ Json describe_catalog() {
           {"train_resources", describe_options<TrainResources>()},
           {"serve_resources", describe_options<ServeResources>()},
           {"evaluate", describe_options<EvaluateOptions>()},
+          {"explain", describe_options<ExplainOptions>()},
           {"read", describe_options<ReadOptions>()},
           {"loader", describe_options<LoaderOptions>()},
           {"loader_resources", describe_options<LoaderResources>()},

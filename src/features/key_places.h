@@ -33,10 +33,10 @@ class KeyPlaces {
  private:
   static size_t slots_for(size_t keys) { return std::bit_ceil(3 * keys + 1); }
 
-  // Keys are hashes or small counting numbers, so their low bits will do.
+  // The places of a vector are keys too, and may all have the same low bits.
   size_t slot_of(Key key) const {
     const size_t mask = keys_.size() - 1;
-    size_t slot = key & mask;
+    size_t slot = (key * 0x9E3779B97F4A7C15) >> 32 & mask;
     // Zero if the slot holds this key or none: one branch that is seldom taken, not two that are.
     while (std::min(keys_[slot] ^ key, keys_[slot]) != 0) slot = (slot + 1) & mask;
     return slot;

@@ -88,14 +88,13 @@ TrainingData decode(Context& context, const Snapshot& entry,
                 "a part has the wrong size");
       return std::make_unique<BlockStore>(context.budget(), entry.file(name));
     };
-    LabelledRows table{
-        .first_row = first_row,
-        .bins = {layout, rows, open("bins", layout.row_bytes(), false)},
-        .targets = open("targets", sizeof(float), false),
-        .weights = open("weights", sizeof(float), true),
-        .held_out = open("held_out", 1, true),
-        .groups = open("groups", sizeof(Key), true),
-        .codes = open("codes", data.vocabularies.size() * sizeof(CategoryCode), true)};
+    LabelledRows table{.first_row = first_row, .bins = {layout, rows}};
+    table.bins.store = open("bins", layout.row_bytes(), false);
+    table.targets = open("targets", sizeof(float), false);
+    table.weights = open("weights", sizeof(float), true);
+    table.held_out = open("held_out", 1, true);
+    table.groups = open("groups", sizeof(Key), true);
+    table.codes = open("codes", data.vocabularies.size() * sizeof(CategoryCode), true);
     if (layout.features < data.features.size()) {
       auto& sparse = table.bins.sparse =
           std::make_unique<SparseBins>(std::span(data.features).subspan(layout.features));

@@ -141,7 +141,9 @@ class Reader {
         data_.features.push_back(column);
         continue;
       }
-      context_.budget().require(source_.least_memory() + item_survey_memory(), "sample the items");
+      context_.budget().require(
+          std::max(source_.least_memory() + item_survey_memory(), for_passes()),
+          "sample the items");
       ItemFeatures found =
           survey_items(context_, source_, my_pieces(source_), column, options_.max_items);
       warn_of_items(column.name, found);
@@ -185,16 +187,16 @@ class Reader {
     const auto make = [&](const std::string& part, size_t row_bytes) {
       return for_table(make_store, index)(part, rows.rows * row_bytes);
     };
-    data_.tables.push_back({.first_row = rows.first_row,
-                            .bins = {layout, rows.rows, make("bins", layout.row_bytes())},
-                            .targets = make("targets", sizeof(float)),
-                            .weights = roles_.weights ? make("weights", sizeof(float)) : nullptr,
-                            .held_out = split_ ? make("held_out", 1) : nullptr,
-                            .groups = roles_.group ? make("groups", sizeof(Key)) : nullptr});
-    if (dense_ < data_.features.size()) {
-      data_.tables.back().bins.sparse =
-          std::make_unique<SparseBins>(std::span(data_.features).subspan(dense_));
-    }
+    // One at a time: GCC 12 destroys a nested aggregate twice if a later member throws.
+    LabelledRows table{.first_row = rows.first_row, .bins = {layout, rows.rows}};
+    table.bins.store = make("bins", layout.row_bytes());
+    table.targets = make("targets", sizeof(float));
+    if (roles_.weights) table.weights = make("weights", sizeof(float));
+    if (split_) table.held_out = make("held_out", 1);
+    if (roles_.group) table.groups = make("groups", sizeof(Key));
+    if (dense_ < data_.features.size())
+      table.bins.sparse = std::make_unique<SparseBins>(std::span(data_.features).subspan(dense_));
+    data_.tables.push_back(std::move(table));
   }
 
   void choose_bins(Feature& feature, const ColumnSummary& summary, Finding& found) const {
