@@ -9,7 +9,7 @@ from dataclasses import replace
 from benchmarks import tools
 from benchmarks.bench import Bench
 from benchmarks.report import Cell, Section, Target, ratio
-from benchmarks.suites.speed import _accuracy_target
+from benchmarks.suites.speed import accuracy_target
 from benchmarks.tables import LABEL, Table
 from benchmarks.tools.forest_peers import MAX_DEPTH, MIN_EXAMPLES, NUM_TREES
 
@@ -54,7 +54,7 @@ def _compare(bench: Bench, table: Table, test: Table) -> Section:
     for name, bound in SPEEDUPS.items():
         speedup = ratio(seconds.get(name), seconds.get(tools.HEADRACE))
         section.targets.append(Target(f"{name}'s time over Headrace's", speedup, "at least", bound))
-    section.targets.append(_accuracy_target(scores, table.is_regression))
+    section.targets.append(accuracy_target(scores, table.is_regression))
     return section
 
 

@@ -19,7 +19,7 @@ from benchmarks.report import Section, Target
 from benchmarks.tables import LABEL, Table
 
 PLACES = 10
-# CatBoost picks its rate by the number of trees. For 100 on this table, that is this one.
+# CatBoost's trees are weaker one by one, so it is also measured at a high rate and its own depth.
 HIGH_RATE = 0.5
 
 

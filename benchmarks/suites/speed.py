@@ -45,12 +45,12 @@ def _compare(bench: Bench, kind: str) -> Section:
     speedup = ratio(min(seconds.values(), default=None), ours)
     section.targets = [
         Target("Fastest peer's time over Headrace's", speedup, "at least", 2),
-        _accuracy_target(scores, table.is_regression),
+        accuracy_target(scores, table.is_regression),
     ]
     return section
 
 
-def _accuracy_target(scores: dict[str, float], regression: bool) -> Target:
+def accuracy_target(scores: dict[str, float], regression: bool) -> Target:
     ours = scores.get(tools.HEADRACE)
     peers = [score for name, score in scores.items() if name != tools.HEADRACE]
     if regression:

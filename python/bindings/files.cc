@@ -3,6 +3,7 @@
 #include "call.h"
 #include "data/output.h"
 #include "storage/file_system.h"
+#include "storage/scratch.h"
 
 namespace headrace::python {
 namespace {
@@ -85,6 +86,7 @@ void bind_files(nb::module_& module) {
   module.def("read_file", read_file);
   module.def("remove_path", remove_path);
   module.def("is_locked", is_locked);
+  module.def("default_scratch", [] { return to_python(default_scratch_folder()); });
 }
 
 }  // namespace headrace::python

@@ -333,7 +333,22 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae", "huber", "quantile", "poisson", "tweedie", "ndcg"] | None
+    metric: (
+        Literal[
+            "log_loss",
+            "accuracy",
+            "auc",
+            "pr_auc",
+            "rmse",
+            "mae",
+            "huber",
+            "quantile",
+            "poisson",
+            "tweedie",
+            "ndcg",
+        ]
+        | None
+    )
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None
@@ -398,7 +413,22 @@ class RandomForestOptions(TypedDict, total=False):
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae", "huber", "quantile", "poisson", "tweedie", "ndcg"] | None
+    metric: (
+        Literal[
+            "log_loss",
+            "accuracy",
+            "auc",
+            "pr_auc",
+            "rmse",
+            "mae",
+            "huber",
+            "quantile",
+            "poisson",
+            "tweedie",
+            "ndcg",
+        ]
+        | None
+    )
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None
@@ -461,7 +491,22 @@ class WideAndDeepOptions(TypedDict, total=False):
     ignore: str | Iterable[str] | None
     categorical: str | Iterable[str] | None
     seed: int | None
-    metric: Literal["log_loss", "accuracy", "auc", "pr_auc", "rmse", "mae", "huber", "quantile", "poisson", "tweedie", "ndcg"] | None
+    metric: (
+        Literal[
+            "log_loss",
+            "accuracy",
+            "auc",
+            "pr_auc",
+            "rmse",
+            "mae",
+            "huber",
+            "quantile",
+            "poisson",
+            "tweedie",
+            "ndcg",
+        ]
+        | None
+    )
     validation_ratio: float | None
     validation_time: str | None
     validation_group: str | None

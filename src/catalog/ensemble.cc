@@ -37,6 +37,10 @@ void check_agrees(const Model& first, const Model& model, size_t number) {
   compare("has label", quote(own.name), quote(usual.name), "Average models of one label.");
   compare("is for", own.task(), usual.task(), "Train them with the same task.");
   compare("ranks within", quote(own.group), quote(usual.group), "Train them with the same group.");
+  if (own.is_ranking()) {
+    compare("has ndcg_truncation", fmt::format("{}", own.parameter),
+            fmt::format("{}", usual.parameter), "Train them with the same.");
+  }
   if (!is_number(own.type) || !is_number(usual.type)) {
     compare("has classes of type", std::string(to_string(own.type)),
             std::string(to_string(usual.type)), "Give the label one type in all the data.");

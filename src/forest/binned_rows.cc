@@ -64,7 +64,7 @@ class RowBinner {
         out_(out),
         hooks_(hooks),
         first_row_(first_row),
-        step_(has_items(features) ? kItemRows : kMaxBatchRows),
+        has_items_(has_items(features)),
         spaces_(context.threads() * sizeof(Workspace)),
         opened_(context.threads()),
         spills_(out.store->bytes_in_memory() < out.store->size()) {
@@ -80,8 +80,11 @@ class RowBinner {
 
   void visit(const Batch& batch, int worker) {
     if (!hooks_.others.empty() && batch.first_column == 0) hooks_.on_others(batch, worker);
-    for (size_t first = 0; first < batch.rows(); first += step_)
-      bin_batch(batch.slice(first, std::min(step_, batch.rows() - first)), worker);
+    for (size_t first = 0; first < batch.rows();) {
+      const Batch slice = has_items_ ? item_slice(batch, first) : batch;
+      bin_batch(slice, worker);
+      first += slice.rows();
+    }
   }
 
  private:
@@ -143,7 +146,7 @@ class RowBinner {
   BinnedRows& out_;
   const BinningHooks& hooks_;
   uint64_t first_row_;
-  size_t step_;
+  bool has_items_;
   Pages spaces_;
   std::vector<Opened> opened_;
   bool spills_;

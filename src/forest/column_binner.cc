@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "data/vectors.h"
+#include "features/workflow/arrays.h"
+
 namespace headrace {
 namespace {
 
@@ -17,6 +20,20 @@ std::vector<Key> distinct_items(std::span<const Feature> features) {
 }
 
 }  // namespace
+
+Batch item_slice(const Batch& batch, size_t first) {
+  constexpr auto kMostItems = static_cast<int64_t>(kItemBytes / 48);
+  const auto begin = static_cast<int64_t>(first);
+  auto rows = static_cast<int64_t>(std::min(kItemRows, batch.rows() - first));
+  for (size_t column = 0; column < batch.columns(); ++column) {
+    const ArrayPointer array = column_of(batch, column);
+    const bool is_vector = array->type_id() == arrow::Type::STRUCT;
+    if (!is_vector && !is_list(*array->type())) continue;
+    const ListColumn lists = is_vector ? VectorColumn(*array).values : ListColumn(*array);
+    while (rows > 1 && lists.start(begin + rows) - lists.start(begin) > kMostItems) rows /= 2;
+  }
+  return batch.slice(first, rows);
+}
 
 InputColumn input_of(const Feature& feature) {
   // By role.

@@ -9,9 +9,12 @@
 
 namespace headrace {
 
-/// Lists and vectors are read this many rows at a time, which takes about that much memory.
+/// Lists and vectors are read at most this many rows at a time, in about that much memory.
 constexpr size_t kItemRows = 256;
 constexpr size_t kItemBytes = size_t{4} << 20;
+
+/// The rows from `first` on that are read together: fewer than kItemRows if their lists are long.
+Batch item_slice(const Batch& batch, size_t first);
 
 InputColumn input_of(const Feature& feature);
 /// The runs of features that share a name.

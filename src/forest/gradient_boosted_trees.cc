@@ -48,7 +48,10 @@ void settle_task(Options& options) {
 }
 
 void refuse_idle_parameters(const Options& options) {
+  if (!options.init_model.empty()) return;  // Then they must be that model's.
   const Options usual;
+  if (options.ndcg_truncation != usual.ndcg_truncation && options.group.empty())
+    fail<OptionError>("ndcg_truncation is set, but only ranking uses it. Set group, or drop it.");
   for (const auto& [name, loss, is_set] :
        {std::tuple{"quantile", "quantile", options.quantile != usual.quantile},
         {"huber_delta", "huber", options.huber_delta != usual.huber_delta},
@@ -136,6 +139,9 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
   TrainingData binned = prepare_rows(context, data, validation_data, plan_reading(options, init),
                                      resources, checkpoint);
   binned.label.parameter = objective_of(options).second;
+  const bool splits_groups = !options.group.empty() && !options.validation_ratio &&
+                             binned.tables.size() == 1 && !binned.tables[0].held_out;
+  if (splits_groups && has_few_groups(context, binned)) options.validation_ratio = 0;
   resolve(options, binned);
   context.progress().info(describe_validation(options));
   hold_out_rows(context, binned, options);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "core/hash.h"
 
@@ -9,6 +10,7 @@ namespace headrace {
 namespace {
 
 constexpr size_t kBlockRows = SparseBins::kBlockRows;
+constexpr size_t kFewestGroupsToSplit = 100;
 constexpr size_t kRoundBytes = 512 * kKiB;
 constexpr std::string_view kPurpose = "sort the rows by group";
 
@@ -174,6 +176,26 @@ class Regrouper {
 };
 
 }  // namespace
+
+bool has_few_groups(Context& context, const TrainingData& data) {
+  const LabelledRows& table = data.tables[0];
+  std::set<Key> seen;
+  for (uint64_t first = 0; first < table.rows() && seen.size() < kFewestGroupsToSplit;
+       first += kMaxBatchRows) {
+    context.check_stop();
+    const size_t rows = std::min<uint64_t>(kMaxBatchRows, table.rows() - first);
+    const auto groups = table.groups->read<Key>(first, rows);
+    for (size_t row = 0; row < rows && seen.size() < kFewestGroupsToSplit; ++row)
+      seen.insert(groups.get()[row]);
+  }
+  ByteWriter out;
+  out.put(std::vector(seen.begin(), seen.end()));
+  for (const std::string& bytes : context.comm().allgather(out.bytes())) {
+    for (const Key group : ByteReader(bytes, "A worker's groups").get_vector<Key>())
+      seen.insert(group);
+  }
+  return seen.size() < kFewestGroupsToSplit;
+}
 
 void sort_by_group(Context& context, TrainingData& data) {
   for (LabelledRows& table : data.tables) {

@@ -8,6 +8,9 @@
 
 namespace headrace {
 
+/// Whether the training table, before it is sorted, has too few for a tenth to judge by.
+bool has_few_groups(Context& context, const TrainingData& data);
+
 /// Sorts every table by a hash of the group, across the ranks, so that a group's rows lie together
 /// on one. The order of all rows does not depend on the ranks. Of a group that is partly held out,
 /// each part is one. Throws a DataError for a group of more than kMostGroupRows.

@@ -11,6 +11,10 @@
 namespace headrace {
 namespace {
 
+using Options = GradientBoostedTreesOptions;
+
+constexpr size_t kWindowBytes = 128 * kMiB;
+
 void inherit(std::string_view name, std::string& option, const std::string& value) {
   if (!option.empty() && option != value) {
     fail<OptionError>(
@@ -18,6 +22,39 @@ void inherit(std::string_view name, std::string& option, const std::string& valu
         quote(option), value.empty() ? "none" : quote(value));
   }
   option = value;
+}
+
+// One that is at its default counts as unset.
+template <class T>
+void inherit(std::string_view name, T Options::* member, Options& options, const Options& before) {
+  std::string given =
+      options.*member == Options().*member ? "" : fmt::format("{}", options.*member);
+  inherit(name, given, fmt::format("{}", before.*member));
+  options.*member = before.*member;
+}
+
+// A window at a time, since its bins are dense.
+void score_table(Context& context, const Forest& forest, Source& source, LabelledRows& table) {
+  const PieceRange own = pieces_of_rank(source, context.comm().rank(), context.comm().size());
+  const size_t outputs = forest.initial_scores().size();
+  const uint64_t most_rows = kWindowBytes / (forest.bytes_per_row() + outputs * sizeof(float));
+  for (PieceRange window{own.begin, own.begin}; window.end < own.end; window.begin = window.end) {
+    ++window.end;
+    while (window.end < own.end &&
+           rows_of(source, {window.begin, window.end + 1}).rows <= most_rows)
+      ++window.end;
+    const auto [first_row, rows] = rows_of(source, window);
+    const auto scores = context.make_store(outputs * rows * sizeof(float));
+    scores->keep_in_memory(0);
+    forest.score(context, source, window, *scores);
+    for (size_t k = 0; k < outputs; ++k) {
+      for (uint64_t done = 0; done < rows; done += kMaxBatchRows) {
+        const size_t count = std::min<uint64_t>(kMaxBatchRows, rows - done);
+        table.base_scores->write(k * table.rows() + first_row - table.first_row + done, count,
+                                 scores->read<float>(k * rows + done, count).get());
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -37,12 +74,11 @@ void InitForest::pass_on(GradientBoostedTreesOptions& options, Source& source) c
   inherit("label", options.label, label.name);
   inherit("task", options.task, label.task());
   inherit("group", options.group, label.group);
-  if (options.loss.empty()) {
-    options.quantile = before.quantile;
-    options.huber_delta = before.huber_delta;
-    options.tweedie_power = before.tweedie_power;
-  }
   inherit("loss", options.loss, before.loss);
+  inherit("quantile", &Options::quantile, options, before);
+  inherit("huber_delta", &Options::huber_delta, options, before);
+  inherit("tweedie_power", &Options::tweedie_power, options, before);
+  inherit("ndcg_truncation", &Options::ndcg_truncation, options, before);
   const bool chooses_columns = !options.features.empty() || !options.ignore.empty();
   for (const InputColumn& input : forest_->inputs()) {
     if (!chooses_columns) options.features.push_back(input.name);
@@ -73,9 +109,7 @@ void InitForest::score(Context& context, TrainingData& data,
     table.base_scores = context.make_store(data.label.outputs() * table.rows() * sizeof(float));
     table.base_scores->keep_in_memory(0);
     context.progress().begin("Applying init_model", table.rows(), "rows");
-    forest_->score(context, source,
-                   pieces_of_rank(source, context.comm().rank(), context.comm().size()),
-                   *table.base_scores);
+    score_table(context, *forest_, source, table);
     context.progress().end();
   }
   data.digests["init_model"] = forest_->digest();

@@ -103,7 +103,16 @@ class Sample {
   std::array<int64_t, kLevels> rows_by_level_{};
 };
 
-template <class Key, class Visit>
+void blank_repeats(InputValues& lists) {
+  for (size_t row = 0; row + 1 < lists.offsets.size(); ++row) {
+    const std::span own(lists.keys.begin() + lists.offsets[row],
+                        lists.keys.begin() + lists.offsets[row + 1]);
+    std::ranges::sort(own);
+    std::ranges::fill(std::ranges::unique(own), kMissingKey);
+  }
+}
+
+template <class Visit>
 void for_each_run(std::span<const Entry> entries, Key Entry::* key, Visit visit) {
   for (size_t first = 0, end = 0; first < entries.size(); first = end) {
     while (end < entries.size() && entries[end].*key == entries[first].*key) ++end;
@@ -140,9 +149,12 @@ ItemFeatures survey_items(Context& context, Source& source, PieceRange pieces,
   context.progress().begin("Sampling items", rows_of(source, pieces).rows, "rows");
   scan(context, source, pieces, {&request, 1}, 1, kItemBytes, [&](const Batch& batch, int) {
     InputValues values;
-    for (size_t first = 0; first < batch.rows(); first += kItemRows) {
-      values.read(batch.slice(first, std::min(kItemRows, batch.rows() - first)), 0, input.kind);
-      sample.add(values, batch.first_row + first);
+    for (size_t first = 0; first < batch.rows();) {
+      const Batch slice = item_slice(batch, first);
+      values.read(slice, 0, input.kind);
+      if (input.kind == InputKind::kList) blank_repeats(values);
+      sample.add(values, slice.first_row);
+      first += slice.rows();
     }
   });
   context.progress().end();

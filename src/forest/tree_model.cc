@@ -16,6 +16,14 @@ std::string_view role_name(InputKind kind) {
 
 TreeModel::TreeModel(ModelInfo info, std::vector<Feature> features, size_t used)
     : Predictor(std::move(info)), features_(std::move(features)), used_(used) {
+  std::map<std::string_view, InputKind> kinds;
+  const auto agrees = [&](const Feature& feature) {
+    const InputKind kind = input_of(feature).kind;
+    return kinds.try_emplace(feature.name, kind).first->second == kind;
+  };
+  if (features_.empty() || !std::ranges::all_of(features_, agrees))
+    fail<SnapshotError>(
+        "The model is not valid: it has no features, or reads a column in two ways.");
   for (const auto own : by_column(used_features())) inputs_.push_back(input_of(own[0]));
   std::set<std::string> names;
   for (const InputColumn& input : inputs_) names.insert(input.name);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <set>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -207,10 +208,13 @@ Label read_label(ByteReader& in) {
       label.objective <= (label.is_classification() ? Objective::kUsual : Objective::kRanking) &&
           label.parameter >= 0 && label.parameter <= kLargestTarget && is_utf8(label.group),
       "the label's objective is malformed");
-  in.expect(label.type != ColumnType::kUnsupported && label.classes.size() != 1 &&
-                label.classes.size() <= kMostDistinct && std::isfinite(label.offset) &&
-                (label.is_classification() || label.type == ColumnType::kFloat),
-            "the label is malformed");
+  in.expect(
+      label.type != ColumnType::kUnsupported && label.classes.size() != 1 &&
+          label.classes.size() <= kMostDistinct &&
+          std::set(label.classes.begin(), label.classes.end()).size() == label.classes.size() &&
+          std::isfinite(label.offset) &&
+          (label.is_classification() || label.type == ColumnType::kFloat),
+      "the label is malformed");
   return label;
 }
 

@@ -183,7 +183,8 @@ void Checkpoint::save(const Resumable& job, const Json& data) {
 }
 
 void Checkpoint::save_if_possible(const Resumable& job, const Json& data) {
-  if (writers_.size() == 1 && job.can_save()) save(job, data);
+  // A job that was stopped while it was restored has less than the checkpoint.
+  if (!found_ && writers_.size() == 1 && job.can_save()) save(job, data);
 }
 
 void Checkpoint::step(Resumable& job, const Json& data) try {

@@ -18,6 +18,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "storage/file_system.h"
+#include "storage/scratch.h"
 
 namespace headrace {
 namespace {
@@ -163,19 +164,6 @@ bool is_in_memory(const std::string& folder) {
          (disk.f_type == TMPFS_MAGIC || disk.f_type == RAMFS_MAGIC);
 }
 
-std::string default_scratch_folder() {
-  const char* const candidates[] = {std::getenv("HEADRACE_SCRATCH"), std::getenv("TMPDIR"),
-                                    "/var/tmp", "/tmp", std::getenv("HOME")};
-  for (const char* folder : candidates) {
-    if (folder != nullptr && access(folder, W_OK | X_OK) == 0 && !is_in_memory(folder)) {
-      return folder;
-    }
-  }
-  fail<ResourceError>(
-      "None of TMPDIR, /var/tmp, /tmp and the home folder can be written and is on "
-      "a real disk. Set scratch to a folder that is.");
-}
-
 class LocalFileSystem final : public FileSystem {
  public:
   FileInfo info(const std::string& path) override {
@@ -268,6 +256,19 @@ class LocalFileSystem final : public FileSystem {
 };
 
 }  // namespace
+
+std::string default_scratch_folder() {
+  const char* const candidates[] = {std::getenv("HEADRACE_SCRATCH"), std::getenv("TMPDIR"),
+                                    "/var/tmp", "/tmp", std::getenv("HOME")};
+  for (const char* folder : candidates) {
+    if (folder != nullptr && access(folder, W_OK | X_OK) == 0 && !is_in_memory(folder)) {
+      return folder;
+    }
+  }
+  fail<ResourceError>(
+      "None of TMPDIR, /var/tmp, /tmp and the home folder can be written and is on "
+      "a real disk. Set scratch to a folder that is.");
+}
 
 std::shared_ptr<FileSystem> local_file_system() {
   static const auto kOnly = std::make_shared<LocalFileSystem>();

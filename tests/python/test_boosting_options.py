@@ -151,3 +151,12 @@ def test_a_checkpoint_is_tied_to_the_first_models_contents(table, model_path, tm
     fit(table).save(tmp_path / "moved")
     with pytest.raises(hr.SnapshotError, match="init_model has changed"):
         train(tmp_path / "moved")
+
+
+def test_the_losss_parameter_is_the_first_models(tmp_path):
+    table = make_table(2000, label="regression")
+    fit(table, loss="quantile", quantile=0.9).save(tmp_path / "m")
+    model = fit(table, loss="quantile", init_model=tmp_path / "m", num_trees=100)
+    assert np.mean(table["y"] <= model.predict(table)) == pytest.approx(0.9, abs=0.04)
+    with pytest.raises(hr.OptionError, match=r"quantile is '0\.2', but init_model has '0\.9'"):
+        fit(table, quantile=0.2, init_model=tmp_path / "m")

@@ -108,6 +108,7 @@ def test_a_negative_amount_is_refused_with_its_row(loss):
         ({"loss": "huber", "task": "classification"}, "for regression"),
         ({"loss": "huber", "group": "city"}, "the task is ranking"),
         ({"quantile": 0.9}, "only loss 'quantile' uses it"),
+        ({"ndcg_truncation": 3}, "only ranking uses it"),
         ({"loss": "tweedie", "tweedie_power": 2}, "tweedie_power is 2"),
         ({"loss": "poisson", "metric": "quantile"}, "does not suit"),
         ({"class_weights": {2: 1}}, "names '2', but the classes of 'y' are '0', '1'"),

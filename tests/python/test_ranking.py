@@ -58,12 +58,18 @@ def test_it_ranks_as_well_as_lightgbm_and_better_than_regression():
     assert found > reference_ndcg(test, regression) + 0.01
 
 
-def test_whole_groups_are_held_out(capfd):
-    table = queries(4000) | {"query": np.arange(4000) % 40}
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        (100, ["on 10% of the rows, in whole groups", "00 of 10,000 rows"]),
+        (99, ["Validation: none"]),
+    ],
+)
+def test_whole_groups_are_held_out_unless_they_are_few(capfd, groups, expected):
+    table = queries(10_000) | {"query": np.arange(10_000) % groups}
     hr.GradientBoostedTrees(label="y", group="query", num_trees=2).train(table)
     said = capfd.readouterr().err
-    assert "ndcg on 10% of the rows, in whole groups" in said
-    assert "00 of 4,000 rows" in said
+    assert [words for words in expected if words not in said] == []
 
 
 @pytest.mark.parametrize(

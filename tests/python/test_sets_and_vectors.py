@@ -77,4 +77,4 @@ def test_only_the_most_frequent_items_are_kept_and_that_is_said(capfd):
 
 def test_lists_in_which_nothing_repeats_are_refused():
     with pytest.raises(hr.DataError, match="No item of the lists or vectors of the table occurs"):
-        fit({"tags": pa.array([["a"], ["b"], []]), "y": [0, 1, 0]})
+        fit({"tags": pa.array([["a", "a"], ["b"], []]), "y": [0, 1, 0]})

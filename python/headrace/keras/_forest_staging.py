@@ -13,8 +13,9 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .. import _native
 from .._dataset import Dataset
-from .._errors import DataError, IoError, ResourceError
+from .._errors import DataError, IoError
 from ._forest_rows import Columns, joined, size_of, to_data
 
 _PIECE_BYTES = 8 << 20
@@ -61,8 +62,8 @@ class Stage(contextlib.ExitStack):
 
     @functools.cached_property
     def folder(self) -> str:
-        parent = self._resources.get("scratch") or _default_scratch()
-        _check_is_on_disk(parent)
+        parent = self._resources.get("scratch") or os.fsdecode(_native.default_scratch())
+        Dataset({"nothing": [0]}).describe(scratch=parent)  # Refuses one that is in memory.
         try:
             os.makedirs(parent, exist_ok=True)
             _remove_abandoned(parent)
@@ -81,23 +82,6 @@ class Stage(contextlib.ExitStack):
             # A line, since a forked child may still hold the pipe open.
             self.callback(shell.communicate, b"\n")
         return folder
-
-
-def _check_is_on_disk(folder: str) -> None:
-    Dataset({"nothing": [0]}).describe(scratch=folder)
-
-
-def _default_scratch() -> str:
-    named = os.environ.get
-    for folder in (named("HEADRACE_SCRATCH"), named("TMPDIR"), "/var/tmp", "/tmp", named("HOME")):
-        if folder and os.access(folder, os.W_OK | os.X_OK):
-            with contextlib.suppress(ResourceError):
-                _check_is_on_disk(folder)
-                return folder
-    raise ResourceError(
-        "None of TMPDIR, /var/tmp, /tmp and the home folder can be written and is on a real disk. "
-        "Set scratch to a folder that is."
-    )
 
 
 def _remove_abandoned(parent: str) -> None:

@@ -1,5 +1,6 @@
 // What a report shows, and in what order.
 #include <algorithm>
+#include <cmath>
 
 #include "catalog/report/cards.h"
 #include "catalog/report/chart.h"
@@ -73,7 +74,9 @@ std::string out_of_bag_section(const Model& model, const Json& description) {
 std::string curve_cards(const Model& model) {
   std::string cards;
   for (const auto& [metric, values] : model.history()) {
-    const auto comes_first = [&name = metric](double a, double b) { return is_better(name, a, b); };
+    const auto comes_first = [&name = metric](double a, double b) {
+      return std::isnan(b) ? !std::isnan(a) : is_better(name, a, b);
+    };
     const size_t best = std::ranges::min_element(values, comes_first) - values.begin();
     ChartSeries curve;
     for (size_t i = 0; i < values.size(); ++i) {
@@ -160,6 +163,10 @@ std::string Model::report(const Dataset* data, const std::string& path,
   if (!path.empty() && !path.ends_with(".html") && !path.ends_with(".htm")) {
     fail<OptionError>("A report cannot be written to {}. Name a file that ends in .html.",
                       quote(path));
+  }
+  if (data == nullptr && (!options.metric.empty() || options.sample_rows || options.seed != 0)) {
+    fail<OptionError>(
+        "metric, sample_rows and seed are for a report on data. Give some, or drop them.");
   }
   std::string file = path;
   const auto files = path.empty() ? nullptr : file_system_for(file, resources.scratch);

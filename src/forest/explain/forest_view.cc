@@ -48,10 +48,7 @@ ForestView::ForestView(const TreeModel& model)
     if (f < model.used_features().size()) players_.back().used.push_back(f);
     player_of_[f] = static_cast<uint32_t>(players_.size() - 1);
   }
-  if (model.averages() && model.num_trees() > 0) {
-    scale_ = static_cast<double>(label().outputs()) /
-             static_cast<double>(model.num_trees() * model.tree(0).width);
-  }
+  if (model.averages()) scale_ = 1 / static_cast<double>(model.num_trees());
 }
 
 ForestView ForestView::of(const Model& model, std::string_view do_this, std::string_view way_out) {

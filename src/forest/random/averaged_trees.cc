@@ -195,15 +195,24 @@ void AveragedTrees::score(Context& context, Source& source, PieceRange pieces,
 
 void AveragedTrees::score_few(size_t rows, std::span<const InputValues> values,
                               float* scores) const {
-  if (rows == 0) return;
   std::call_once(mapped_, [&] { whole_file_ = trees_.file->map(0, trees_.file->size()); });
+  vote(rows, values, scores,
+       [&](size_t i) { return trees_.view(whole_file_.get() + trees_.extents[i].offset); });
+}
+
+void AveragedTrees::score_few_unmapped(size_t rows, std::span<const InputValues> values,
+                                       float* scores) const {
+  vote(rows, values, scores, [&](size_t i) { return trees_.tree(i); });
+}
+
+void AveragedTrees::vote(size_t rows, std::span<const InputValues> values, float* scores,
+                         const std::function<CompactTree(size_t)>& tree_at) const {
+  if (rows == 0) return;
   const std::vector<uint8_t> bins = bin_few(rows, values);
   BinBlocks blocks{.stride = few_stride()};
   for (size_t f = 0; f < used_features().size(); ++f) blocks.columns.push_back(&bins[f]);
   std::vector<double> sums(rows * trees_.width);
-  for (const TreeExtent& extent : trees_.extents) {
-    add_votes(trees_.view(whole_file_.get() + extent.offset), blocks, rows, sums.data());
-  }
+  for (size_t i = 0; i < trees_.size(); ++i) add_votes(tree_at(i), blocks, rows, sums.data());
   for (size_t row = 0; row < rows; ++row) {
     score_votes(info().label, &sums[row * trees_.width], static_cast<double>(trees_.size()),
                 scores + row, rows);

@@ -30,6 +30,8 @@ class AveragedTrees final : public TreeModel {
   void score(Context& context, Source& source, PieceRange pieces,
              BlockStore& scores) const override;
   void score_few(size_t rows, std::span<const InputValues> values, float* scores) const override;
+  /// The same bits, with one tree in memory at a time.
+  void score_few_unmapped(size_t rows, std::span<const InputValues> values, float* scores) const;
 
   bool averages() const override { return true; }
   std::span<const float> initial_scores() const override { return zeros_; }
@@ -37,6 +39,8 @@ class AveragedTrees final : public TreeModel {
   CompactTree tree(size_t index) const override { return trees_.tree(index); }
 
  private:
+  void vote(size_t rows, std::span<const InputValues> values, float* scores,
+            const std::function<CompactTree(size_t)>& tree_at) const;
   size_t tile_row_bytes() const { return bytes_per_row() + trees_.width * sizeof(float); }
 
   TreeFile trees_;

@@ -32,6 +32,10 @@ RandomForestOptions resolve(Progress& progress, const RandomForestOptions& given
   } else if (Bagger::leaves_rows_out(options)) {
     options.metric = choose_metric(data.label, given.metric);
     progress.info(fmt::format("Validation: {} out of bag", options.metric));
+  } else if (!given.metric.empty()) {
+    fail<OptionError>(
+        "metric is set, but every tree learns from every row, so there is none to measure it on. "
+        "Lower subsample, or hold rows out.");
   } else {
     progress.info("Validation: none, since every tree learns from every row");
   }
