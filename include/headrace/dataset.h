@@ -44,8 +44,8 @@ struct Column {
 /// Copies are cheap and share one source. Safe to use from several threads.
 class Dataset {
  public:
-  /// A Parquet or CSV file, a folder or a glob, local or by URI. Files are listed now and read
-  /// later, in name order.
+  /// A Parquet, CSV or LibSVM file, a folder or a glob, local or by URI. Files are listed now and
+  /// read later, in name order.
   explicit Dataset(const std::string& path, const ReadOptions& options = {});
   explicit Dataset(const std::vector<std::string>& paths, const ReadOptions& options = {});
 

@@ -134,6 +134,10 @@ def _convert(name: str, value: object, declared: str) -> object:
         return value
     if name in PAIRED and isinstance(value, Mapping):
         return [f"{key}:{each}" for key, item in value.items() for each in _paired(name, item)]
+    if name in ("class_weights", "monotone") and not all(
+        ":" in x or x == "balanced" for x in to_names(name, value)
+    ):
+        raise OptionError(f"{name} is {value!r}, but must be a dict with a number for each name.")
     if name == "key_dtype" and value in (str, bytes, "str"):
         return "string"
     if name in ("float_dtype", "key_dtype", "value_dtype"):

@@ -200,7 +200,7 @@ class Model:
             OptionError: For a regression model.
         """
         if not len(self._classes):
-            raise OptionError("A regression model has no probabilities. Call predict() instead.")
+            raise OptionError(f"A {self.task} model has no probabilities. Call predict() instead.")
         return self._predict(data, resources)[0].reshape(-1, len(self._classes))
 
     def predict_to_file(

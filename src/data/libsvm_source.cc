@@ -232,6 +232,9 @@ class LibsvmSource final : public FormatSource {
   const std::vector<Piece>& pieces() const override { return index().pieces; }
   const std::vector<Column>& schema() const override { return schema_; }
   bool is_columnar() const override { return false; }
+  bool has_tag(size_t /*index*/, std::string_view tag) const override {
+    return tag == kOpenEndedTag;
+  }
   bool needs_scan() const override { return !prepared_; }
   const ColumnNames& column_names() const override { return names_; }
   const DataFile& file_of(size_t piece) const override { return *text_of(piece).data; }

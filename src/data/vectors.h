@@ -84,6 +84,9 @@ struct VectorColumn {
   ListColumn values;
 };
 
+/// The tag of a source whose vectors are only as long as its highest place happens to be.
+constexpr std::string_view kOpenEndedTag = "open-ended";
+
 /// The plain type of a column of vectors.
 TypePointer vector_type();
 

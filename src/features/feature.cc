@@ -87,6 +87,7 @@ void write_features(std::span<const Feature> features,
     if (feature.role > Role::kCategorical) {
       out.put(feature.key_bins);
       out.put(feature.item);
+      out.put(feature.size);
       out.put(feature.detail);
     }
     if (out.bytes().size() >= 64 * kKiB) append(std::exchange(out, {}).bytes());
@@ -105,6 +106,7 @@ std::vector<Feature> read_features(ByteReader& in) {
     if (feature.role > Role::kCategorical) {
       feature.key_bins = in.get_vector<uint8_t>();
       feature.item = in.get<Key>();
+      feature.size = in.get<uint64_t>();
       feature.detail = in.get<std::string>();
     }
     in.expect(is_well_formed(feature), "a feature is malformed");

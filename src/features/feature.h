@@ -46,6 +46,8 @@ struct Feature {
   std::vector<uint8_t> key_bins;
   /// A member's key, or 1 more than a component's place.
   Key item = kMissingKey;
+  /// Of a component: the places that every vector has, or 0 if they differ.
+  uint64_t size = 0;
   /// A member's text, or which statistic it is.
   std::string detail;
 

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "core/math.h"
+#include "data/vectors.h"
 
 namespace headrace {
 namespace {
@@ -57,12 +58,13 @@ bool has_items(std::span<const Feature> features) {
 // One pass of `bin_rows`.
 class RowBinner {
  public:
-  RowBinner(Context& context, std::span<const Feature> features, BinnedRows& out,
+  RowBinner(Context& context, Source& source, std::span<const Feature> features, BinnedRows& out,
             const BinningHooks& hooks, uint64_t first_row)
       : features_(features),
         runs_(runs_of(features, out.layout)),
         out_(out),
         hooks_(hooks),
+        requests_(hooks.others),
         first_row_(first_row),
         has_items_(has_items(features)),
         spaces_(context.threads() * sizeof(Workspace)),
@@ -70,13 +72,14 @@ class RowBinner {
         spills_(out.store->bytes_in_memory() < out.store->size()) {
     for (size_t run = 0; run < runs_.size() && start_of(run) < out.layout.features; ++run)
       binners_.emplace_back(runs_[run]);
+    for (const auto run : runs_) {
+      requests_.push_back(request_for(source, input_of(run[0])));
+      has_sizes_.push_back(run[0].size > 0 &&
+                           !source.has_tag(requests_.back().index, kOpenEndedTag));
+    }
   }
 
-  std::vector<ColumnRequest> requests(Source& source) const {
-    std::vector<ColumnRequest> columns = hooks_.others;
-    for (const auto run : runs_) columns.push_back(request_for(source, input_of(run[0])));
-    return columns;
-  }
+  const std::vector<ColumnRequest>& requests() const { return requests_; }
 
   void visit(const Batch& batch, int worker) {
     if (!hooks_.others.empty() && batch.first_column == 0) hooks_.on_others(batch, worker);
@@ -111,6 +114,7 @@ class RowBinner {
       const bool is_plain = runs_[run].size() == 1 && !runs_[run][0].is_item();
       values.numbers.clear();  // Lists have none.
       if (!is_plain) values.read(batch, column, input_of(runs_[run][0]).kind);
+      if (has_sizes_[run]) check_size(runs_[run][0], values);
       if (run >= binners_.size()) {
         hooks_.on_sparse(start_of(run), batch, column, values);
         continue;
@@ -145,6 +149,8 @@ class RowBinner {
   std::vector<std::span<const Feature>> runs_;
   BinnedRows& out_;
   const BinningHooks& hooks_;
+  std::vector<ColumnRequest> requests_;
+  std::vector<bool> has_sizes_;  // By run: whether its vectors must be as long as in training.
   uint64_t first_row_;
   bool has_items_;
   Pages spaces_;
@@ -254,8 +260,8 @@ size_t binning_least_memory(size_t features) {
 void bin_rows(Context& context, Source& source, PieceRange pieces,
               std::span<const Feature> features, BinnedRows& out, const BinningHooks& hooks) {
   const Reservation tables = context.budget().reserve(binner_bytes(features), "bin the rows");
-  RowBinner binner(context, features, out, hooks, rows_of(source, pieces).first_row);
-  scan(context, source, pieces, binner.requests(source), hooks.others.size(),
+  RowBinner binner(context, source, features, out, hooks, rows_of(source, pieces).first_row);
+  scan(context, source, pieces, binner.requests(), hooks.others.size(),
        bytes_per_thread(features) + hooks.bytes_per_thread,
        [&](const Batch& batch, int worker) { binner.visit(batch, worker); });
 }

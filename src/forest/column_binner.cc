@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/text.h"
 #include "data/vectors.h"
 #include "features/workflow/arrays.h"
 
@@ -40,6 +41,16 @@ InputColumn input_of(const Feature& feature) {
   constexpr std::array kKinds = {InputKind::kNumber, InputKind::kCategory, InputKind::kCategory,
                                  InputKind::kList, InputKind::kVector};
   return {feature.name, kKinds.at(static_cast<size_t>(feature.role))};
+}
+
+void check_size(const Feature& feature, const InputValues& values) {
+  if (feature.size == 0 || values.longest == 0) return;
+  const uint64_t found = values.longest != feature.size ? values.longest : values.shortest;
+  if (found == feature.size) return;
+  fail<DataError>(
+      "Column {} holds a vector of {} places, but those in training had {}. Give it the same "
+      "places, in the same order.",
+      quote(feature.name), format_count(found), format_count(feature.size));
 }
 
 std::vector<std::span<const Feature>> by_column(std::span<const Feature> features) {

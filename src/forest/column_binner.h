@@ -17,6 +17,8 @@ constexpr size_t kItemBytes = size_t{4} << 20;
 Batch item_slice(const Batch& batch, size_t first);
 
 InputColumn input_of(const Feature& feature);
+/// Throws a DataError if vectors are longer or shorter than those that `feature` was learned from.
+void check_size(const Feature& feature, const InputValues& values);
 /// The runs of features that share a name.
 std::vector<std::span<const Feature>> by_column(std::span<const Feature> features);
 

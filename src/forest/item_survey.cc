@@ -37,6 +37,10 @@ class Sample {
     const size_t rows = values.offsets.size() - 1;
     random_bits(random_key(0, Purpose::kValueSample), first_row, {draws.data(), rows});
     const std::scoped_lock lock(mutex_);
+    if (values.longest > 0) {
+      sizes_ = {std::max(sizes_[0], -static_cast<int64_t>(values.shortest)),
+                std::max(sizes_[1], static_cast<int64_t>(values.longest))};
+    }
     for (size_t row = 0; row < rows; ++row) {
       const auto level = static_cast<uint8_t>(std::countl_zero(draws[row]));
       ++rows_by_level_[level];
@@ -61,6 +65,7 @@ class Sample {
       if (std::cmp_less_equal(all, kMostEntries)) break;
     }
     comm_.allreduce(rows_by_level_, Reduction::kSum);
+    comm_.allreduce(sizes_, Reduction::kMax);
     for (size_t sent = 0, own = size_; comm_.size() > 1 && comm_.any(sent < own);) {
       const size_t count = std::min(kSentAtOnce, own - sent);
       const auto parts =
@@ -75,6 +80,8 @@ class Sample {
     std::ranges::sort(entries_.span().first(size_));
     return entries_.span().first(size_);
   }
+
+  uint64_t vector_size() const { return -sizes_[0] == sizes_[1] ? sizes_[1] : 0; }
 
   uint64_t rows() const {
     uint64_t sum = 0;
@@ -100,6 +107,7 @@ class Sample {
   Buffer<uint8_t> levels_;
   size_t size_ = 0;
   uint8_t level_ = 0;
+  std::array<int64_t, 2> sizes_ = {-INT64_MAX, 0};  // Minus the shortest vector, and the longest.
   std::array<int64_t, kLevels> rows_by_level_{};
 };
 
@@ -170,6 +178,7 @@ ItemFeatures survey_items(Context& context, Source& source, PieceRange pieces,
     const bool is_rare = own.size() * kRowsPerRareValue < sample.rows();
     Feature& feature = (is_rare ? found.rare : found.frequent).emplace_back(column);
     feature.item = own[0].item;
+    feature.size = sample.vector_size();
     feature.edges =
         column.role == Role::kMember ? std::vector{0.5} : edges_of(own, sample.rows(), is_rare);
   });

@@ -69,6 +69,7 @@ std::vector<uint8_t> TreeModel::bin_few(size_t rows, std::span<const InputValues
   std::vector<uint8_t> column(rows);
   ItemsBySlot items;
   for (size_t c = 0, f = 0; c < binners_.size(); ++c) {
+    check_size(features_[f], values[c]);
     binners_[c].sort_items(values[c], items);
     for (size_t i = 0; i < binners_[c].size(); ++i, ++f) {
       binners_[c].bin(i, values[c], items, column);

@@ -29,6 +29,20 @@ void check_holds_vectors(const Source& source, size_t index) {
       quote(column.name), source.description(), found);
 }
 
+// What a column of lists becomes in a CSV file. Each would count as one item that was never seen.
+void refuse_spelled_lists(const Batch& batch, size_t column) {
+  if (column_of(batch, column)->type_id() != arrow::Type::STRING) return;
+  const TextColumn text = batch.text(column);
+  for (size_t row = 0; row < batch.rows(); ++row) {
+    if (text.is_missing(row) || !text[row].starts_with('[') || !text[row].ends_with(']')) continue;
+    fail<DataError>(
+        "Row {} of the data: column {} holds the text {}, where a list is needed. Pass real lists, "
+        "in Parquet or a frame.",
+        batch.first_row + row + 1, quote(batch.data->column_name(static_cast<int>(column))),
+        quote(text[row]));
+  }
+}
+
 // Fills InputValues with the vectors, or the lists of numbers, of one column of a batch.
 class VectorReader {
  public:
@@ -39,6 +53,8 @@ class VectorReader {
     out_.keys.clear();
     out_.numbers.clear();
     out_.offsets.assign(batch_.rows() + 1, 0);
+    out_.shortest = UINT64_MAX;
+    out_.longest = 0;
     if (array_->type_id() == arrow::Type::NA) return;
     std::optional<VectorColumn> vectors;
     if (array_->type_id() == arrow::Type::STRUCT) vectors.emplace(*array_);
@@ -52,6 +68,10 @@ class VectorReader {
     for (int64_t row = 0; row < array_->length(); ++row) {
       if (array_->IsValid(row)) {
         if (vectors && !vectors->is_sound(row)) refuse(row, VectorColumn::kUnsound);
+        if (const uint64_t size = vectors ? vectors->size(row) : lists[row].count; size > 0) {
+          out_.shortest = std::min(out_.shortest, size);
+          out_.longest = std::max(out_.longest, size);
+        }
         const std::span places = vectors ? vectors->indices_of(row) : std::span<const int32_t>();
         with_number_type(*items->type(), [&]<class T>(T) {
           add<T>(*items, {lists[row].first - first, lists[row].count}, places);
@@ -141,7 +161,10 @@ void InputValues::read(const Batch& batch, size_t column, InputKind kind) {
   read_keys(batch_of({items}, keys.size()), 0, Reading::kText, 0, {}, keys);
   const auto* lists = dynamic_cast<const arrow::ListArray*>(array.get());
   const auto* fixed = dynamic_cast<const arrow::FixedSizeListArray*>(array.get());
-  if (lists == nullptr && fixed == nullptr) std::erase(keys, kMissingKey);
+  if (lists == nullptr && fixed == nullptr) {
+    refuse_spelled_lists(batch, column);
+    std::erase(keys, kMissingKey);
+  }
   offsets.assign(1, 0);
   for (int64_t row = 0; row < array->length(); ++row) {
     offsets.push_back(offsets.back() + (array->IsNull(row) ? 0

@@ -32,6 +32,9 @@ struct InputValues {
   std::vector<Key> keys;
   /// Where each list or vector starts in `keys`, and where the last ends.
   std::vector<int64_t> offsets;
+  /// The places of the shortest and the longest vector, of those that have any.
+  uint64_t shortest = UINT64_MAX;
+  uint64_t longest = 0;
 
   /// Replaces the values by those of a column that was read by its `request_for`.
   void read(const Batch& batch, size_t column, InputKind kind);

@@ -39,10 +39,13 @@ std::optional<Role> role_of(Source& source, size_t column, bool is_named_categor
   if (type != ColumnType::kList) return std::nullopt;
   const ColumnType item = column_type_of(*item_type_of(source.native_type(column)));
   if (is_nested(item)) return std::nullopt;
-  if (is_named_categorical || item == ColumnType::kText || item == ColumnType::kInteger)
+  // A matrix comes as lists of one size.
+  const bool is_matrix =
+      !embeds && source.native_type(column)->id() == arrow::Type::FIXED_SIZE_LIST;
+  if (is_named_categorical || item == ColumnType::kText ||
+      (item == ColumnType::kInteger && !is_matrix))
     return embeds ? Role::kCategorical : Role::kMember;
-  const bool holds_numbers = item == ColumnType::kFloat || item == ColumnType::kBoolean;
-  return holds_numbers && !embeds ? std::optional(Role::kComponent) : std::nullopt;
+  return item <= ColumnType::kFloat && !embeds ? std::optional(Role::kComponent) : std::nullopt;
 }
 
 }  // namespace
@@ -138,8 +141,8 @@ std::vector<Feature> name_features(Source& source, const LearnerOptions& options
 }
 
 bool is_named_like_id(const Column& column, const ColumnSummary& summary) {
-  static constexpr std::string_view kPatterns[] = {"id",  "*_id", "* id",    "*.id",   "*Id",
-                                                   "*ID", "uid",  "*userid", "*itemid"};
+  static constexpr std::string_view kPatterns[] = {"id",  "*_id", "* id", "*.id",    "*Id",
+                                                   "*ID", "uid",  "qid",  "*userid", "*itemid"};
   const auto named = [&](std::string_view pattern) { return matches(pattern, column.name); };
   // pandas makes floats of integers that have gaps.
   const auto is_whole = [](Key key) { return number_of(key) == std::floor(number_of(key)); };

@@ -27,7 +27,9 @@ class Part(io.BytesIO):
     def feature(self):
         name, role, edges = self.string().decode(), self.get("B"), self.array("d")
         keys, _ = self.array("Q"), self.array(self.string)
-        bins, item, _ = (self.array("B"), self.get("Q"), self.string()) if role > 1 else [None] * 3
+        bins = item = None
+        if role > 1:
+            bins, item, _, _ = self.array("B"), self.get("Q"), self.get("Q"), self.string()
         return name, role, edges, keys, bins, item
 
     def tree(self):

@@ -78,3 +78,27 @@ def test_only_the_most_frequent_items_are_kept_and_that_is_said(capfd):
 def test_lists_in_which_nothing_repeats_are_refused():
     with pytest.raises(hr.DataError, match="No item of the lists or vectors of the table occurs"):
         fit({"tags": pa.array([["a", "a"], ["b"], []]), "y": [0, 1, 0]})
+
+
+@pytest.mark.parametrize("rows", [10, 3000])
+@pytest.mark.parametrize("places", [39, 41])
+def test_vectors_of_another_size_are_refused(rows, places):
+    x = scipy.sparse.random_array((3000, 41), density=0.1, format="csr", rng=0)
+    model = fit({"x": x[:, :40], "y": x[:, [0]].toarray()[:, 0]})
+    with pytest.raises(
+        hr.DataError, match=f"vector of {places} places, but those in training had 40"
+    ):
+        model.predict({"x": x[:rows, :places]})
+
+
+def test_a_libsvm_file_may_end_at_any_place(tmp_path):
+    x = np.random.default_rng(0).integers(0, 10, (3000, 4))  # A matrix, and so no set.
+    model = fit({"features": x, "y": x[:, 1] + 0.5}, num_trees=150)
+    (tmp_path / "rows.svm").write_text("0 0:3 1:7\n0 0:7\n")
+    np.testing.assert_allclose(model.predict(tmp_path / "rows.svm"), [7.5, 0.5], atol=0.3)
+
+
+def test_lists_that_have_become_text_are_refused():
+    model = fit(baskets(2000))
+    with pytest.raises(hr.DataError, match=r"Row 2 of the data: column 'tags' holds the text '\["):
+        model.predict({"tags": ["tag 0", "['tag 0' 'tag 1']"]})

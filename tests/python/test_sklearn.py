@@ -189,6 +189,25 @@ def test_the_ranker_learns_the_order_within_groups():
     assert ranker.score(X, y, group) > 0.97
     assert ranker.score(-X, y, group) < 0.5
     assert ranker.predict(X).shape == (1200,)
+    with pytest.raises(hr.OptionError, match="score needs each row's group"):
+        ranker.score(X, y)
+    with pytest.raises(hr.OptionError, match="group_val"):
+        ranker.fit(X, y, group=group, X_val=X, y_val=y)
+    with pytest.warns(UserWarning, match="all rows are ranked as one"):
+        ranker.fit(X, y)
+
+
+def test_going_on_with_rows_that_lack_a_class_keeps_every_class(tmp_path):
+    X, y = np.arange(900.0)[:, None], pd.Series(np.repeat(list("abc"), 300), name="kind")
+    GradientBoostedTreesClassifier(num_trees=40).fit(X, y).model_.save(tmp_path / "m")
+    second = GradientBoostedTreesClassifier(num_trees=2, init_model=tmp_path / "m")
+    assert second.fit(X[300:], y[300:].to_numpy()).predict(X[::400]).tolist() == list("abc")
+
+
+def test_monotone_takes_a_direction_for_each_column():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    fitted = GradientBoostedTreesRegressor(num_trees=2, monotone=[0, -1]).fit(X, X[:, 0])
+    assert fitted.model_.describe()["options"]["monotone"] == ["x0:0", "x1:-1"]
 
 
 def test_headrace_itself_does_not_import_scikit_learn():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -62,7 +63,9 @@ class _Forest(BaseEstimator):  # type: ignore[misc]
             del self.model_  # It would not match the columns below, if this fit fails.
         X = check_features(self, training[0], reset=True)
         self._layout = layout = Layout.of(self, X)
-        label = layout.unused_name(getattr(training[1], "name", None), "label")
+        first = Model.load(self.init_model) if getattr(self, "init_model", None) else None
+        name = first.label if first else getattr(training[1], "name", None)
+        label = layout.unused_name(name, "label")
         self._roles = {"label": label}
         weights = [training[2], validation[2], getattr(self, "class_weight", None)]
         if any(each is not None for each in weights):
@@ -85,6 +88,8 @@ class _Forest(BaseEstimator):  # type: ignore[misc]
             options["categorical"] = stated + categories
         learner = Learner(self._LEARNER, options | {"task": self._TASK})
         self.model_ = learner.train(rows, held_out, **values_of(self, TRAIN_RESOURCES))
+        if first and len(first.classes) > len(getattr(self, "classes_", ())):
+            self.classes_ = np.array(first.classes)  # These rows lack some.
         return self
 
     def _table(
@@ -103,7 +108,11 @@ class _Forest(BaseEstimator):  # type: ignore[misc]
                 roles["weights"] = self._weights(y, weights, is_training)
             if "group" in self._roles:
                 roles["group"] = np.zeros(len(y), int) if groups is None else column_or_1d(groups)
-                check_consistent_length(y, roles["group"])
+                if len(roles["group"]) != len(y):
+                    raise DataError(
+                        f"group has {len(roles['group'])} values, but needs one for each of the "
+                        f"{len(y)} rows. From the groups' sizes, make them with numpy.repeat."
+                    )
         return self._layout.columns(X) | {self._roles[role]: roles[role] for role in roles}
 
     def _labels(self, y: NDArray[Any], is_training: bool) -> NDArray[Any]:
@@ -263,12 +272,22 @@ class GradientBoostedTreesRanker(_Forest):
     ) -> Self:
         """As the other estimators' ``fit``, with the relevance of each row in ``y``.
 
-        ``group`` and ``group_val`` hold each row's query or user. By default all rows share one.
+        ``group`` and ``group_val`` hold each row's query or user. Without them all rows share one.
         """
+        if group is None:
+            warnings.warn("group is not given, so all rows are ranked as one.", stacklevel=2)
+        elif X_val is not None and group_val is None:
+            raise OptionError("X_val needs its groups. Pass them as group_val.")
+        self._has_groups = group is not None
         return self._fit((X, y, sample_weight, group), (X_val, y_val, sample_weight_val, group_val))
 
     def score(self, X: Any, y: Any, group: Any = None) -> float:
         """Return the mean NDCG of the groups."""
         model = self._fitted()
+        if group is None and self._has_groups:
+            raise OptionError(
+                "score needs each row's group, as fit did. Pass it, or route it with "
+                "set_score_request(group=True)."
+            )
         rows = self._table(check_features(self, X, reset=False), y, None, group)
         return model.evaluate(rows, **values_of(self, RESOURCES))["ndcg"]

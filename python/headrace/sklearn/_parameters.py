@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from sklearn.utils import check_random_state
 
 from .._errors import OptionError
@@ -90,6 +91,8 @@ def options_of(estimator: Any, learner: str, columns: Sequence[str]) -> dict[str
     options = values_of(estimator, LEARNERS[learner])
     for option in options.keys() & {*_OF_COLUMNS, *_OF_ONE_COLUMN}:
         value = options[option]
+        if option == "monotone" and np.asarray(value).dtype.kind in "iu":
+            value = dict(enumerate(value))
         if isinstance(value, Mapping):
             options[option] = {_name(option, key, columns): each for key, each in value.items()}
         elif isinstance(value, Iterable) and not isinstance(value, str):
