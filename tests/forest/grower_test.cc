@@ -267,7 +267,8 @@ TEST(Grower, ABestFirstTreeIsTheOneThatAQueueCutsFromTheWholeTree) {
     std::vector<size_t> open = {0};
     std::vector<double> expected;
     while (open.size() < leaves) {
-      const auto best = std::ranges::max_element(open, {}, [&](size_t i) { return whole.stats()[i].gain; });
+      const auto best =
+          std::ranges::max_element(open, {}, [&](size_t i) { return whole.stats()[i].gain; });
       expected.push_back(whole.stats()[*best].gain);
       const size_t left = *best = whole.nodes()[*best].left;
       open.push_back(left + 1);

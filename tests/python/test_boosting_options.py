@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from tests.python.support import fingerprint, fit, make_table, take
 from tests.python.forest_tables import visits
+from tests.python.support import fingerprint, fit, make_table, take
 
 ALL_ROWS = {"subsample": 1, "colsample_bytree": 1, "validation_ratio": 0}
 

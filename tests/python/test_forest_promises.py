@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.python.forest_tables import baskets, vectors, visits
 from tests.python.support import (
     MIB,
     command_line,
@@ -19,7 +20,6 @@ from tests.python.support import (
     train,
     wait_for_checkpoints,
 )
-from tests.python.forest_tables import baskets, vectors, visits
 from tests.python.test_memory import peak
 
 # Each has statistics, sets and vectors too.

@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import ndcg_score
 
 import headrace as hr
-from tests.python.support import fit, take
 from tests.python.forest_tables import queries
+from tests.python.support import fit, take
 
 
 def reference_ndcg(table, scores, k=10):

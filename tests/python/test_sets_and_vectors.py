@@ -6,8 +6,8 @@ import pytest
 import scipy.sparse
 
 import headrace as hr
-from tests.python.support import fit
 from tests.python.forest_tables import baskets
+from tests.python.support import fit
 
 EVERY_FEATURE = {"colsample_bytree": 1, "num_trees": 15, "learning_rate": 0.3}
 
