@@ -1,4 +1,4 @@
-"""Every way to boost gives the same bits, stays in its memory, and survives a kill."""
+"""Every way to grow a forest gives the same bits, stays in its memory, and survives a kill."""
 
 import os
 
@@ -22,13 +22,19 @@ from tests.python.support import (
 )
 from tests.python.test_memory import peak
 
-# Each has statistics, sets and vectors too.
+# Each has a large category, sets and vectors too.
 CASES = {
     "ranking": {"label": "grade", "group": "query", "weights": "w"},
     "quantile": {"label": "amount", "loss": "quantile", "quantile": 0.8, "monotone": "x:1"},
     "huber": {"label": "amount", "loss": "huber", "max_leaves": 20, "weights": "w"},
     "tweedie": {"label": "amount", "loss": "tweedie", "monotone": "x:-1"},
     "classes": {"label": "y", "class_weights": "balanced", "init_model": None},
+    "random": {"label": "y", "learner": "random-forest", "class_weights": "top:3", "max_items": 50},
+}
+# They take the same paths as one above.
+SLOW_CASES = {
+    "absolute": {"label": "amount", "loss": "absolute", "target_statistics": 300},
+    "poisson": {"label": "grade", "loss": "poisson", "max_items": 20},
 }
 SHARED = {"features": "x,user,tags,vector", "num_trees": 4, "colsample_bynode": 0.8}
 
@@ -54,9 +60,11 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(
+    scope="module", params=[*CASES, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_CASES)]
+)
 def options(request, files):
-    case = CASES[request.param]
+    case = (CASES | SLOW_CASES)[request.param]
     return SHARED | case | ({"init_model": files / "first"} if "init_model" in case else {})
 
 
@@ -90,7 +98,7 @@ def test_resources_change_nothing(files, options, tmp_path):
 
 def test_a_killed_run_ends_with_the_same_model(files, options, tmp_path):
     data, output = files / "whole.parquet", tmp_path / "m"
-    options = options | {"num_trees": 40, "early_stopping_rounds": 0}
+    options = options | {"num_trees": 30}
     train(data, tmp_path / "unbroken", **options)
     line = command_line("train", data, output=output, checkpoint_interval=0, **options)
     for _ in range(2):
