@@ -86,7 +86,8 @@ struct Training {
       log.append(line).append("\n");
       if (!spills || !line.starts_with("Validation:")) return;
       Budget& budget = context->budget();
-      taken = budget.reserve(budget.available() - Booster::least_memory(kFeatures, 1, options), "");
+      taken =
+          budget.reserve(budget.available() - Booster::least_memory(kFeatures, {}, options), "");
     };
     log.clear();
     context.emplace(resources, files, comm);
