@@ -45,7 +45,7 @@ TEST(WideAndDeep, LearnsTheSameBitsOnAnyThreads) {
 TEST(Serving, ThreadsMayMakeAModelsFirstCallsAtOnce) {
   const Dataset data = make_clicks(3000);
   const Dataset few = make_clicks(40);
-  GradientBoostedTreesOptions trees{{.label = "y"}};
+  GradientBoostedTreesOptions trees{{{.label = "y"}}};
   trees.num_trees = 20;
   for (const Model& model :
        {train_network(data, 2), GradientBoostedTrees(trees).train(data, on_threads(2))}) {

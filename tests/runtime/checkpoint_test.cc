@@ -30,7 +30,7 @@ struct Counter final : Resumable {
 };
 
 TEST(Checkpoint, AStopWhileItIsRestoredLeavesItAsItWas) {
-  const auto files = std::make_shared<SimulatedFileSystem>();
+  const auto files = std::make_shared<test::SimulatedFileSystem>();
   const auto steps_taken = [&](bool is_stopped) {
     TrainResources resources;
     resources.quiet = true;
