@@ -93,10 +93,18 @@ def docstring(summary: str, fields: list[Field]) -> list[str]:
     return [*lines, '    """', ""]
 
 
+def member(field: Field) -> str:
+    line = f"    {field['name']}: {python_type(field)} | None"
+    if len(line) <= 100:
+        return line
+    # As Ruff breaks a list of choices that is too long for its line.
+    choices = "".join(f'            "{choice}",\n' for choice in field["choices"])
+    return f"    {field['name']}: (\n        Literal[\n{choices}        ]\n        | None\n    )"
+
+
 def typed_dict(name: str, base: str, summary: str, fields: list[Field]) -> str:
     lines = [f"class {name}({base}, total=False):", *docstring(summary, fields)]
-    lines += [f"    {field['name']}: {python_type(field)} | None" for field in fields]
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(member, fields)])
 
 
 def own_resources(table: str) -> list[Field]:
