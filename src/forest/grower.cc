@@ -462,6 +462,7 @@ void Grower::add_to_scores(const Tree& tree, BlockStore& scores, uint64_t first_
   const bool routes = pending_ == Pending::kRoute;
   const Router router(tree_, level_begin_, level_end_);
   std::vector<float> by_node;
+  by_node.reserve(node_of_.size());
   for (const NodeId node : node_of_) by_node.push_back(tree.values()[node]);
   const float* values = by_node.data();
   tiler_.run(bins_.rows, row_bytes(bins_.layout), [&](const Tile& tile) {

@@ -31,7 +31,7 @@ struct GrowOptions {
   /// If it is not 0, the tree is grown best first.
   size_t max_leaves = 0;
   /// Of `monotone_directions`.
-  std::vector<int8_t> directions;
+  std::vector<int> directions;
 };
 
 class Grower {

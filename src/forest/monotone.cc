@@ -12,12 +12,12 @@ std::array<StepBounds, 2> StepBounds::divide(int direction, double left, double 
   return direction > 0 ? std::array{lower, upper} : std::array{upper, lower};
 }
 
-std::vector<int8_t> monotone_directions(std::span<const std::string> monotone,
-                                        std::span<const Feature> features) {
+std::vector<int> monotone_directions(std::span<const std::string> monotone,
+                                     std::span<const Feature> features) {
   if (monotone.empty()) return {};
   std::vector<std::string> titles;
   for (const Feature& feature : features) titles.push_back(feature.title());
-  std::vector<int8_t> directions(features.size());
+  std::vector<int> directions(features.size());
   for (const std::string& entry : monotone) {
     const auto [name, text] = split_entry("monotone", entry);
     if (text != "1" && text != "+1" && text != "-1" && text != "0") {
@@ -36,7 +36,7 @@ std::vector<int8_t> monotone_directions(std::span<const std::string> monotone,
             "that column as numbers.",
             quote(features[f].name));
       }
-      directions[f] = static_cast<int8_t>(std::stoi(text));
+      directions[f] = std::stoi(text);
       found = true;
     }
     if (!found) {
@@ -47,7 +47,7 @@ std::vector<int8_t> monotone_directions(std::span<const std::string> monotone,
   return directions;
 }
 
-void restore_order(Tree& tree, std::span<const int8_t> directions) {
+void restore_order(Tree& tree, std::span<const int> directions) {
   if (directions.empty()) return;
   const auto nodes = tree.nodes();
   const auto rows = [&](size_t i) { return static_cast<double>(tree.stats()[i].rows); };

@@ -24,10 +24,10 @@ struct StepBounds {
 };
 
 /// 1, -1 or 0 for each feature, from the option `monotone`. Empty if that is. Throws OptionError.
-std::vector<int8_t> monotone_directions(std::span<const std::string> monotone,
-                                        std::span<const Feature> features);
+std::vector<int> monotone_directions(std::span<const std::string> monotone,
+                                     std::span<const Feature> features);
 
 /// Moves leaf values that were set after the tree was grown to where they keep the order.
-void restore_order(Tree& tree, std::span<const int8_t> directions);
+void restore_order(Tree& tree, std::span<const int> directions);
 
 }  // namespace headrace

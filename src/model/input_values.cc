@@ -31,7 +31,7 @@ void check_holds_vectors(const Source& source, size_t index) {
 
 // What a column of lists becomes in a CSV file. Each would count as one item that was never seen.
 void refuse_spelled_lists(const Batch& batch, size_t column) {
-  if (column_of(batch, column)->type_id() != arrow::Type::STRING) return;
+  if (!arrow::is_binary_like(column_of(batch, column)->type_id())) return;
   const TextColumn text = batch.text(column);
   for (size_t row = 0; row < batch.rows(); ++row) {
     if (text.is_missing(row) || !text[row].starts_with('[') || !text[row].ends_with(']')) continue;

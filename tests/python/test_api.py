@@ -139,4 +139,6 @@ def test_regression_has_no_probabilities(table):
 
 def test_the_public_names_are_those_listed():
     names = {name for name in vars(hr) if not name.startswith("_")}
-    assert names - {"keras", "torch"} == set(hr.__all__)  # Those are there once imported.
+    assert names - {"keras", "sklearn", "torch"} == set(
+        hr.__all__
+    )  # Those are there once imported.
