@@ -14,6 +14,7 @@ struct GradientBoostedTreesOptions : ForestOptions {
   std::optional<int> max_leaves;
   double learning_rate = 0.05;
   std::optional<double> subsample;
+  std::string sampling = "uniform";
   double colsample_bytree = 0.8;
   std::optional<double> colsample_bynode;
   std::optional<int> min_examples;
@@ -46,8 +47,11 @@ struct GradientBoostedTreesOptions : ForestOptions {
             Field{"learning_rate", &Self::learning_rate, above_zero_up_to(1),
                   "Share of each tree's correction that is kept."},
             Field{"subsample", &Self::subsample, above_zero_up_to(1),
-                  "Share of the rows that each round learns from. By default 0.8, or 0.5 for a "
-                  "table under 1,000 rows."},
+                  "Share of the rows that each round learns from. By default 0.8, 0.2 with sampling "
+                  "minimal_variance, or 0.5 for a table under 1,000 rows."},
+            Field{"sampling", &Self::sampling, one_of("uniform|minimal_variance"),
+                  "How subsample chooses rows. minimal_variance prefers large gradients, and grows "
+                  "each tree on a copy of its sample, which is much faster on large tables."},
             Field{"colsample_bytree", &Self::colsample_bytree, above_zero_up_to(1),
                   "Share of the features that each tree may use."},
             Field{"colsample_bynode", &Self::colsample_bynode, above_zero_up_to(1),

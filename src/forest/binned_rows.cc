@@ -178,7 +178,7 @@ BinLayout::BinLayout(size_t features)
       groups(divide_up(features, stride)) {}
 
 std::shared_ptr<const uint8_t> BinnedRows::read_group(const Tile& tile, size_t group) const {
-  return store->read<uint8_t>((group * rows + tile.first) * layout.stride,
+  return store->read<uint8_t>((group * capacity() + tile.first) * layout.stride,
                               tile.rows * layout.stride);
 }
 

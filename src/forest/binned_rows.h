@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 #include "data/scan.h"
@@ -19,6 +20,15 @@
 namespace headrace {
 
 constexpr size_t kMaxStride = 40;
+
+/// Calls `use` with the stride as a constant, so that copies and addresses are fixed.
+template <size_t kStride = 4, class Use>
+auto with_stride(size_t stride, Use use) {
+  if constexpr (kStride < kMaxStride) {
+    if (stride != kStride) return with_stride<kStride + 4>(stride, use);
+  }
+  return use(std::integral_constant<size_t, kStride>());
+}
 
 struct BinLayout {
   explicit BinLayout(size_t features);
@@ -42,10 +52,12 @@ struct BinBlocks {
 struct BinnedRows {
   BinLayout layout;
   uint64_t rows = 0;
-  std::unique_ptr<BlockStore> store;  ///< Shaped [groups, rows, stride].
+  std::unique_ptr<BlockStore> store;  ///< Shaped [groups, capacity, stride].
   /// Null, or the features that follow those of the layout. Only boosting asks for such.
   std::unique_ptr<SparseBins> sparse;
+  uint64_t spare_rows = 0;
 
+  uint64_t capacity() const { return rows + spare_rows; }
   std::shared_ptr<const uint8_t> read_group(const Tile& tile, size_t group) const;
   BinBlocks read(const Tile& tile) const;
 

@@ -18,10 +18,16 @@ constexpr size_t kLeastTreeRoom = 4 * kMiB;
 constexpr double kLargestLogitStep = 10;
 // On an exponent it is a ratio where its logarithm is wanted, and so overshoots.
 constexpr double kLargestExponentStep = 2;
+// With more, copying the sample costs more than growing on it saves.
+constexpr double kLargestCopiedShare = 0.5;
 
 size_t widest_row(size_t features, size_t outputs) {
-  return std::max(scoring_row_bytes(BinLayout(features).row_bytes()),
-                  Gradients::row_bytes(outputs));
+  return SampleCopy::row_bytes(BinLayout(features), outputs);
+}
+
+SampleRule sample_rule(const GradientBoostedTreesOptions& options) {
+  return {options.subsample.value_or(1), options.sampling == "minimal_variance",
+          static_cast<uint64_t>(options.seed)};
 }
 
 GrowOptions grow_options(const GradientBoostedTreesOptions& options, const Label& label,
@@ -64,7 +70,8 @@ size_t Booster::least_memory(size_t features, const Label& label,
   return Evaluator::memory_bytes(kScoreBits) +
          least_for_growing(BinLayout(features), sparse, label.outputs(),
                            grow_options(options, label, 0)) +
-         bytes_per_worker(label, sparse) + kLeastTreeRoom;
+         bytes_per_worker(label, sparse) + RowSampler::memory_bytes(sample_rule(options)) +
+         kLeastTreeRoom;
 }
 
 Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTreesOptions& options,
@@ -90,11 +97,18 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
   const size_t spare = budget.available() - least;
   if (!options.metric.empty())
     evaluator_.emplace(context, data.label, std::vector{options.metric}, kScoreBits);
+  const SampleRule rule = sample_rule(options);
+  // The others need every row's sparse values, group or leaf between two rounds.
+  if (rule.share <= kLargestCopiedShare && sparse == nullptr && !data.label.is_ranking() &&
+      !LeafFitter::is_needed(data.label)) {
+    sample_.emplace(context, training_.bins, outputs_, rule.share);
+  } else {
+    codes_ = context.make_store(outputs_ * training_.rows() * sizeof(GradientCode));
+  }
   start_grower(spare, context.workers_within(spare / 8, bytes_per_worker(data.label, sparse)));
   const int workers = tiler_->workers();
   passes_ = budget.reserve(workers * pass_bytes(data.label, sparse), "train");
-  gradients_.emplace(context, data.label, training_, data.all_rows, options.seed,
-                     options.subsample.value_or(1), workers);
+  gradients_.emplace(context, data.label, training_, data.all_rows, rule, workers);
   if (LeafFitter::is_needed(data.label)) fitter_.emplace(context, data.label, training_, workers);
   for (const LabelledRows& table : data.tables) {
     scores_.push_back(context.make_store(outputs_ * table.rows() * sizeof(float)));
@@ -105,7 +119,7 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
 
 // Beyond the least, histograms get most, since they save whole passes. Rows get what is left.
 void Booster::start_grower(size_t spare, int most_workers) {
-  const BinnedRows& bins = training_.bins;
+  const BinnedRows& bins = sample_ ? sample_->bins() : training_.bins;
   const size_t widest = widest_row(bins.layout.features, outputs_);
   tiler_.emplace(context_, Tiler::least_memory(widest) + spare / 8, widest);
   tiler_->limit_workers(most_workers);
@@ -116,8 +130,9 @@ void Booster::start_grower(size_t spare, int most_workers) {
 
 // What is written most often comes first, and stays in memory longest.
 std::vector<BlockStore*> Booster::stores() {
-  std::vector stores = {&grower_->store(), &gradients_->store(), gradients_->ranking_store(),
-                        scores_.front().get()};
+  std::vector stores = {&grower_->store(), codes_.get(), gradients_->ranking_store()};
+  if (sample_) stores.insert(stores.end(), {&sample_->code_store(), &sample_->bin_store()});
+  stores.push_back(scores_.front().get());
   if (scores_.size() > 1) stores.push_back(scores_.back().get());
   for (const LabelledRows& table : data_.tables)
     std::ranges::copy(table.stores(), std::back_inserter(stores));
@@ -125,18 +140,19 @@ std::vector<BlockStore*> Booster::stores() {
   return stores;
 }
 
+size_t Booster::room_for_stores() {
+  size_t sum = context_.budget().available();
+  for (const BlockStore* store : stores()) sum += store->bytes_in_memory();
+  return sum;
+}
+
 // As the model grows, first the rows give way and then the grower. Ranks do so in step.
 void Booster::make_room_for_trees(size_t bytes, size_t trees) {
   if (trees > 0 && bytes <= tree_room_.bytes()) return;
   Budget& budget = context_.budget();
-  const auto room = [&] {
-    size_t sum = budget.available();
-    for (const BlockStore* store : stores()) sum += store->bytes_in_memory();
-    return sum;
-  };
   tree_room_ = {};
   size_t wanted = std::max(kLeastTreeRoom, bytes + std::min(bytes / 4, 64 * kMiB));
-  if (context_.comm().any(room() < wanted)) {
+  if (context_.comm().any(room_for_stores() < wanted)) {
     context_.share_memory(0, stores());
     const int workers = tiler_->workers();
     grower_.reset();
@@ -155,7 +171,8 @@ void Booster::make_room_for_trees(size_t bytes, size_t trees) {
     wanted = -minus_wanted;
     start_grower(budget.available() - least - wanted, workers);
   }
-  context_.share_memory(room() - std::min(room(), wanted), stores());
+  const size_t room = room_for_stores();
+  context_.share_memory(room - std::min(room, wanted), stores());
   tree_room_ = budget.reserve(wanted, "hold the trees");
 }
 
@@ -211,18 +228,35 @@ bool Booster::finished() const {
          history_.has_stalled(options_.early_stopping_rounds);
 }
 
+void Booster::draw_sample(std::span<const Tree> trees, uint64_t round) {
+  while (!sample_->fill(*tiler_, *gradients_, std::exchange(trees, {}), *scores_[0], round)) {
+    grower_->resize_store();
+    context_.share_memory(room_for_stores(), stores());
+  }
+  sample_is_current_ = true;
+}
+
+Tree Booster::grow(size_t output, uint64_t index) {
+  if (sample_) return grower_->grow(sample_->of(*gradients_, output), index);
+  Tree tree = grower_->grow(gradients_->of(output, *codes_, training_.rows()), index);
+  fit_leaves(tree);
+  grower_->add_to_scores(tree, *scores_[0], output * training_.rows());
+  return tree;
+}
+
 void Booster::step() {
   if (!scores_are_current_) replay();
-  gradients_->compute(*tiler_, *scores_[0], first_round_ + steps_done());
+  const uint64_t number = first_round_ + steps_done();
+  if (!sample_) gradients_->compute(*tiler_, *scores_[0], number, *codes_);
+  if (sample_ && !sample_is_current_) draw_sample({}, number);
   std::vector<Tree> round;
   size_t bytes = tree_bytes_;
   for (size_t k = 0; k < outputs_; ++k) {
-    round.push_back(grower_->grow(gradients_->of(k), first_round_ * outputs_ + trees_.size() + k));
-    fit_leaves(round.back());
-    grower_->add_to_scores(round.back(), *scores_[0], k * training_.rows());
+    round.push_back(grow(k, number * outputs_ + k));
     bytes += Tree::memory_bytes(round.back().nodes().size());
     make_room_for_trees(bytes, trees_.size() + round.size());
   }
+  if (sample_) draw_sample(round, number + 1);
   if (evaluator_) {
     history_.add(validate(round));
     context_.progress().set_note(

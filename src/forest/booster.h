@@ -9,6 +9,7 @@
 
 #include "forest/grower.h"
 #include "forest/leaf_fitter.h"
+#include "forest/sample_copy.h"
 #include "forest/training_data.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "model/metrics.h"
@@ -47,10 +48,13 @@ class Booster final : public Resumable {
  private:
   void start_grower(size_t spare, int most_workers);
   std::vector<BlockStore*> stores();
+  size_t room_for_stores();
   void make_room_for_trees(size_t bytes, size_t trees);
   void find_initial_scores();
   void replay();
   void fit_leaves(Tree& tree);
+  void draw_sample(std::span<const Tree> trees, uint64_t round);
+  Tree grow(size_t output, uint64_t index);
   double validate(std::span<const Tree> round);
 
   Context& context_;
@@ -64,10 +68,14 @@ class Booster final : public Resumable {
   std::optional<LeafFitter> fitter_;
   std::optional<Evaluator> evaluator_;
   std::optional<Tiler> tiler_;
-  std::optional<Grower> grower_;
   std::optional<Gradients> gradients_;
+  // Trees grow on a copy of a small sample, and otherwise on the table and these codes.
+  std::optional<SampleCopy> sample_;
+  std::unique_ptr<BlockStore> codes_;
+  std::optional<Grower> grower_;
   std::vector<std::unique_ptr<BlockStore>> scores_;  // For each of the data's tables.
   bool scores_are_current_ = false;
+  bool sample_is_current_ = false;
   std::vector<float> initial_;
   std::vector<Tree> trees_;
   size_t tree_bytes_ = 0;

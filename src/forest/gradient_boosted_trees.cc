@@ -69,7 +69,8 @@ void resolve(Options& options, const TrainingData& data) {
   // A tiny table has no early stopping, and gains more from trees that differ than from large
   // leaves.
   const bool is_tiny = data.all_rows < kFewestUsualRows;
-  options.subsample = options.subsample.value_or(is_tiny ? 0.5 : 0.8);
+  const double usual_share = options.sampling == "minimal_variance" ? 0.2 : 0.8;
+  options.subsample = options.subsample.value_or(is_tiny ? 0.5 : usual_share);
   options.colsample_bynode = options.colsample_bynode.value_or(is_tiny ? 0.4 : 1);
   options.min_examples = options.min_examples.value_or(is_tiny ? 2 : 10);
   const bool stops_early = !options.metric.empty() && options.early_stopping_rounds > 0;

@@ -44,32 +44,38 @@ size_t Gradients::bytes_per_worker(size_t outputs) {
 }
 
 Gradients::Gradients(Context& context, const Label& label, const LabelledRows& rows,
-                     uint64_t all_rows, uint64_t seed, double subsample, int workers)
+                     uint64_t all_rows, const SampleRule& rule, int workers)
     : context_(context),
       label_(label),
       rows_(rows),
       all_rows_(all_rows),
-      seed_(seed),
-      subsample_(subsample),
+      seed_(rule.seed),
+      spread_step_(
+          static_cast<uint64_t>(static_cast<double>(all_rows) * rule.share / kSpreadSampleRows) | 1),
+      sampler_(context, rule, all_rows),
       outputs_(label.outputs()),
-      codes_(context.make_store(outputs_ * rows.rows() * sizeof(GradientCode))),
       ranked_(label.is_ranking() ? context.make_store(2 * rows.rows() * sizeof(float)) : nullptr),
       scales_(outputs_),
       noise_(outputs_),
       spreads_(context.budget(), workers * outputs_, kPurpose),
       floats_(context.budget(), workers * outputs_ * 2 * run_rows(outputs_), kPurpose) {}
 
-void Gradients::compute(Tiler& tiler, const BlockStore& scores, uint64_t round) {
+void Gradients::compute(Tiler& tiler, const BlockStore& scores, uint64_t round, BlockStore& codes) {
   if (ranked_) rank_groups(tiler, scores);
-  // The right scale is known only after the pass. The last round's usually is the same, and when
-  // it is not, the pass runs again.
-  for (bool settled = false; !settled;) {
-    std::ranges::fill(spreads_.span(), Spread{});
-    tiler.run(rows_.rows(), row_bytes(outputs_),
-              [&](const Tile& tile) { encode_tile(tile, scores, round); });
-    settled = true;
-    for (size_t k = 0; k < outputs_; ++k) settled &= settle_scale(k);
-  }
+  do {
+    tiler.run(rows_.rows(), row_bytes(outputs_), [&](const Tile& tile) {
+      const GradientCode* own = encode_tile(tile, scores, round);
+      for (size_t k = 0; k < outputs_; ++k)
+        codes.write(k * rows_.rows() + tile.first, tile.rows, own + k * tile.rows);
+    });
+  } while (!settle());
+}
+
+bool Gradients::settle() {
+  bool settled = sampler_.settle();
+  for (size_t k = 0; k < outputs_; ++k) settled &= settle_scale(k);
+  std::ranges::fill(spreads_.span(), Spread{});
+  return settled;
 }
 
 void Gradients::rank_groups(Tiler& tiler, const BlockStore& scores) {
@@ -87,51 +93,57 @@ void Gradients::rank_groups(Tiler& tiler, const BlockStore& scores) {
   });
 }
 
-void Gradients::encode_tile(const Tile& tile, const BlockStore& scores, uint64_t round) {
+const GradientCode* Gradients::encode_tile(const Tile& tile, const BlockStore& scores,
+                                           uint64_t round) {
   ScoredTile open = rows_.read(tile, scores, outputs_);
   auto* codes = reinterpret_cast<GradientCode*>(tile.buffer.data());
-  const size_t run = run_rows(outputs_);
-  float* gradients = &floats_[tile.worker * outputs_ * 2 * run];
-  float* hessians = gradients + outputs_ * run;
-  const uint64_t sample_step =
-      static_cast<uint64_t>(static_cast<double>(all_rows_) * subsample_ / kSpreadSampleRows) | 1;
+  const size_t most_rows = run_rows(outputs_);
+  float* gradients = &floats_[tile.worker * outputs_ * 2 * most_rows];
+  float* hessians = gradients + outputs_ * most_rows;
   std::array<std::shared_ptr<const float>, 2> ranked;
   for (size_t i = 0; ranked_ && i < 2; ++i)
     ranked[i] = ranked_->read<float>(i * rows_.rows() + tile.first, tile.rows);
   std::array<uint32_t, kMostRunRows> draws{};
   std::array<uint8_t, kMostRunRows> skip{};
 
-  for (size_t first = 0; first < tile.rows; first += run) {
-    const size_t rows = std::min(run, tile.rows - first);
-    const uint64_t first_row = rows_.first_row + tile.first + first;
+  for (size_t first = 0; first < tile.rows; first += most_rows) {
+    const size_t rows = std::min(most_rows, tile.rows - first);
+    const GradientRun run{
+        rows_.first_row + tile.first + first, rows, outputs_, gradients, hessians, skip.data()};
     skip.fill(0);
     if (open.held_out() != nullptr) std::copy_n(open.held_out() + first, rows, skip.begin());
-    if (subsample_ < 1) {
-      random_bits(random_key(seed_, Purpose::kRowSample, round), first_row, {draws.data(), rows});
-      const uint32_t limit = random_limit(subsample_);
-      for (size_t i = 0; i < kMostRunRows; ++i) skip[i] |= draws[i] > limit ? 1 : 0;
+    if (ranked_) {
+      std::copy_n(ranked[0].get() + first, rows, gradients);
+      std::copy_n(ranked[1].get() + first, rows, hessians);
+    } else {
+      compute_gradients(label_, open.rows(first, rows), gradients, hessians);
     }
-    if (!ranked_) compute_gradients(label_, open.rows(first, rows), gradients, hessians);
+    sampler_.sample(run, round, draws.data());
     for (size_t k = 0; k < outputs_; ++k) {
       Spread& spread = spreads_[tile.worker * outputs_ + k];
-      const float* g = ranked_ ? ranked[0].get() + first : gradients + k * rows;
-      const float* h = ranked_ ? ranked[1].get() + first : hessians + k * rows;
       GradientCode* out = codes + k * tile.rows + first;
-      random_bits(random_key(seed_, Purpose::kRounding, round * outputs_ + k), first_row,
+      random_bits(random_key(seed_, Purpose::kRounding, round * outputs_ + k), run.first_row,
                   {draws.data(), rows});
-      encode_gradients(rows, g, h, draws.data(), skip.data(), scales_[k], out, spread.largest);
-      for (uint64_t i = round_up(first_row, sample_step) - first_row; i < rows; i += sample_step) {
-        if (skip[i] != 0) continue;
-        if (g[i] != 0) ++spread.gradient_exponents[biased_exponent(std::abs(g[i]))];
-        if (h[i] != 0) ++spread.hessian_exponents[biased_exponent(h[i])];
-        const int64_t size = std::min(std::abs(gradient_field(out[i])), kGradientRange);
-        spread.squared_gradients += size * size;
-        spread.hessians += std::min(hessian_field(out[i]), kHessianRange);
-      }
+      encode_gradients(rows, gradients + k * rows, hessians + k * rows, draws.data(), skip.data(),
+                       scales_[k], out, spread.largest);
+      measure_spread(run, k, out, spread);
     }
   }
-  for (size_t k = 0; k < outputs_; ++k) {
-    codes_->write(k * rows_.rows() + tile.first, tile.rows, codes + k * tile.rows);
+  return codes;
+}
+
+void Gradients::measure_spread(const GradientRun& run, size_t output, const GradientCode* codes,
+                               Spread& spread) const {
+  const float* g = run.gradients + output * run.rows;
+  const float* h = run.hessians + output * run.rows;
+  for (uint64_t i = round_up(run.first_row, spread_step_) - run.first_row; i < run.rows;
+       i += spread_step_) {
+    if (run.skip[i] != 0) continue;
+    if (g[i] != 0) ++spread.gradient_exponents[biased_exponent(std::abs(g[i]))];
+    if (h[i] != 0) ++spread.hessian_exponents[biased_exponent(h[i])];
+    const int64_t size = std::min(std::abs(gradient_field(codes[i])), kGradientRange);
+    spread.squared_gradients += size * size;
+    spread.hessians += std::min(hessian_field(codes[i]), kHessianRange);
   }
 }
 

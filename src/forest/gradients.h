@@ -6,6 +6,7 @@
 
 #include "forest/gradient_code.h"
 #include "forest/labelled_rows.h"
+#include "forest/row_sampler.h"
 
 namespace headrace {
 
@@ -22,7 +23,7 @@ class Gradients {
  public:
   /// `all_rows` counts every rank's. The references must outlive this.
   Gradients(Context& context, const Label& label, const LabelledRows& rows, uint64_t all_rows,
-            uint64_t seed, double subsample, int workers);
+            const SampleRule& rule, int workers);
 
   static size_t row_bytes(size_t outputs) {
     return LabelledRows::scored_row_bytes(outputs) + outputs * sizeof(GradientCode) +
@@ -30,16 +31,23 @@ class Gradients {
   }
   static size_t bytes_per_worker(size_t outputs);
 
-  /// The caller shares out its memory.
-  BlockStore& store() { return *codes_; }
-  /// Likewise. Null, except for ranking.
+  /// Null, except for ranking. The caller shares out its memory.
   BlockStore* ranking_store() { return ranked_.get(); }
 
-  /// The result depends on `scores` and `round` alone, and not on earlier calls.
-  void compute(Tiler& tiler, const BlockStore& scores, uint64_t round);
+  /// Fills `codes`, shaped [outputs, rows]. They depend on `scores` and `round` alone, and not on
+  /// earlier calls.
+  void compute(Tiler& tiler, const BlockStore& scores, uint64_t round, BlockStore& codes);
 
-  TreeGradients of(size_t output) const {
-    return {*codes_, output * rows_.rows(), scales_[output], noise_[output]};
+  /// For a caller with a pass of its own, which cannot be for ranking. Returns the codes, shaped
+  /// [outputs, rows of the tile], at the start of the tile's buffer.
+  const GradientCode* encode_tile(const Tile& tile, const BlockStore& scores, uint64_t round);
+  /// The right scales are known only after a pass. The last round's usually are the same, and if
+  /// this returns false, the pass has to run again.
+  bool settle();
+
+  /// `codes` is shaped [outputs, capacity].
+  TreeGradients of(size_t output, const BlockStore& codes, uint64_t capacity) const {
+    return {codes, output * capacity, scales_[output], noise_[output]};
   }
 
  private:
@@ -53,7 +61,8 @@ class Gradients {
   };
 
   void rank_groups(Tiler& tiler, const BlockStore& scores);
-  void encode_tile(const Tile& tile, const BlockStore& scores, uint64_t round);
+  void measure_spread(const GradientRun& run, size_t output, const GradientCode* codes,
+                      Spread& spread) const;
   /// Returns whether the scale that was used is the one that the spread calls for.
   bool settle_scale(size_t output);
 
@@ -62,9 +71,9 @@ class Gradients {
   const LabelledRows& rows_;
   uint64_t all_rows_;
   uint64_t seed_;
-  double subsample_;
+  uint64_t spread_step_;
+  RowSampler sampler_;
   size_t outputs_;
-  std::unique_ptr<BlockStore> codes_;
   std::unique_ptr<BlockStore> ranked_;  // The gradients and then the hessians, as floats.
   std::vector<GradientScale> scales_;
   std::vector<double> noise_;

@@ -63,7 +63,7 @@ Grower::Grower(Context& context, Tiler& tiler, std::span<const Feature> features
       features_(features),
       bins_(bins),
       options_(options),
-      nodes_(context.make_store(bins.rows * sizeof(NodeId))),
+      nodes_(context.make_store(bins.capacity() * sizeof(NodeId))),
       bookkeeping_(context.budget().reserve(
           bookkeeping_bytes(bins.layout, bins.sparse.get(), options), kPurpose)),
       finders_(context.threads()),

@@ -50,6 +50,8 @@ class Grower {
 
   /// Each row's node. The caller shares out its memory.
   BlockStore& store() { return *nodes_; }
+  /// Makes `store` anew, for bins whose capacity has changed.
+  void resize_store() { nodes_ = context_.make_store(bins_.capacity() * sizeof(NodeId)); }
 
   /// `index` numbers the tree, for the sampling of features. After a throw the grower is spent.
   Tree grow(const TreeGradients& gradients, uint64_t index);

@@ -1,7 +1,6 @@
 #include "forest/histogram_kernels.h"
 
 #include <cstring>
-#include <type_traits>
 #include <utility>
 
 #include "forest/binned_rows.h"
@@ -115,15 +114,6 @@ T load(const uint8_t* bytes) {
   T value;
   std::memcpy(&value, bytes, sizeof value);
   return value;
-}
-
-// Calls `use` with the stride as a constant, so that copies and addresses are fixed.
-template <size_t kStride = 4, class Use>
-auto with_stride(size_t stride, Use use) {
-  if constexpr (kStride < kMaxStride) {
-    if (stride != kStride) return with_stride<kStride + 4>(stride, use);
-  }
-  return use(std::integral_constant<size_t, kStride>());
 }
 
 template <size_t kStride>

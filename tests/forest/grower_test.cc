@@ -392,12 +392,12 @@ TEST(Gradients, AnOutlierIsNeitherClippedNorFlattensTheOtherRows) {
     const LabelledRows table{.bins = {BinLayout(1), rows},
                              .targets = store_of(context, targets, kPlenty)};
     Tiler tiler(context, kPlenty, Gradients::row_bytes(1));
-    Gradients gradients(context, label, table, rows, 0, 1, tiler.workers());
-    gradients.store().keep_in_memory(kPlenty);
-    gradients.compute(tiler, *store_of(context, std::vector<float>(rows), kPlenty), 0);
+    Gradients gradients(context, label, table, rows, {}, tiler.workers());
+    const auto store = store_of(context, std::vector<GradientCode>(rows), kPlenty);
+    gradients.compute(tiler, *store_of(context, std::vector<float>(rows), kPlenty), 0, *store);
 
-    const auto codes = gradients.store().read<GradientCode>(0, rows);
-    Problem problem{.codes = {codes.get(), codes.get() + rows}, .scale = gradients.of(0).scale};
+    const auto codes = store->read<GradientCode>(0, rows);
+    Problem problem{.codes = {codes.get(), codes.get() + rows}, .scale = gradients.of(0, *store, rows).scale};
     problem.add_feature(Role::kNumerical, 4, column);
     const Tree tree = grow_and_check(problem, grow_options(2));
     for (size_t row = 0; row < 3; ++row) {

@@ -157,6 +157,37 @@ TEST(Faults, SoDoesTrainingThatSpillsAndUsesASharedCache) {
   expect_recovery_from_every_fault(job, std::array{Fault::kOneError, Fault::kPowerCut});
 }
 
+Options sampled(Options options, double share) {
+  options.sampling = "minimal_variance";
+  options.subsample = share;
+  return options;
+}
+
+TEST(Faults, SoDoesTrainingOnASampleThatSpills) {
+  Training job{to_dataset(make_table(3000, 2)), sampled(make_options("answer", 2), 0.3)};
+  const std::string in_memory = job.fit(new_disk()).describe();
+  job.spills = true;
+  ASSERT_EQ(job.fit(new_disk()).describe(), in_memory);
+  expect_recovery_from_every_fault(job, std::array{Fault::kOneError});
+}
+
+// Up to a half the sample is copied. A hair more takes the same rows, and leaves them in place.
+TEST(SampleCopy, GivesTheTreesThatGrowingInPlaceDoes) {
+  const Dataset data = to_dataset(make_table(9000, 8));
+  for (const char* label : {"answer", "kind", "amount"}) {
+    for (const char* sampling : {"uniform", "minimal_variance"}) {
+      const auto predictions = [&](double share) {
+        Options options = make_options(label, 6);
+        options.sampling = sampling;
+        options.subsample = share;
+        return Training{data, options}.fit(new_disk()).predict(data, {1, "256MiB", "", true}).values;
+      };
+      EXPECT_TRUE(predictions(0.5) == predictions(0.5 + 1e-12)) << label << " " << sampling;
+      EXPECT_FALSE(predictions(0.5) == predictions(0.6));
+    }
+  }
+}
+
 TEST(Faults, ADamagedFileOfACheckpointOrCacheIsNamedAndCostsOnlyTime) {
   Training job{to_dataset(make_table(200, 3)), make_options("kind", 3)};
   const Files intact = new_disk();
@@ -291,7 +322,7 @@ class Ranks : public testing::Test {
 TEST_F(Ranks, AnyNumberGivesTheModelOfOne) {
   std::vector cases = {make_options("answer", 5), make_options("kind", 4),
                        make_options("amount", 5), make_options("answer", 30),
-                       make_options("kind", 3)};
+                       make_options("kind", 3), sampled(make_options("kind", 4), 0.2)};
   cases[0].metric = "auc";
   cases[1].validation_ratio.reset();
   cases[2].validation_time = "time";
@@ -303,6 +334,14 @@ TEST_F(Ranks, AnyNumberGivesTheModelOfOne) {
     const std::string expected = fit(1, options);
     for (const int ranks : {2, 3, 5}) EXPECT_EQ(fit(ranks, options), expected) << ranks;
   }
+}
+
+// The late rows weigh most, so the last rank has far more than its share of the sample.
+TEST_F(Ranks, ASampleThatOutgrowsOneOfThemGivesTheModelOfOne) {
+  write_parquet(make_table(90'000, 6), folder / "train.parquet", 0, 90'000, 30'000);
+  Options options = sampled(make_options("amount", 3), 0.1);
+  options.validation_ratio = 0;
+  EXPECT_EQ(fit(3, options), fit(1, options));
 }
 
 TEST_F(Ranks, ACheckpointGoesOnWithAnotherNumber) {

@@ -23,17 +23,21 @@ from tests.python.support import (
 from tests.python.test_memory import peak
 
 # Each has a large category, sets and vectors too.
+SAMPLED = {"sampling": "minimal_variance", "subsample": 0.3}
 CASES = {
     "ranking": {"label": "grade", "group": "query", "weights": "w"},
     "quantile": {"label": "amount", "loss": "quantile", "quantile": 0.8, "monotone": "x:1"},
     "huber": {"label": "amount", "loss": "huber", "max_leaves": 20, "weights": "w"},
-    "tweedie": {"label": "amount", "loss": "tweedie", "monotone": "x:-1"},
+    "tweedie": {"label": "amount", "loss": "tweedie", "monotone": "x:-1"} | SAMPLED,
     "classes": {"label": "y", "class_weights": "balanced", "init_model": None},
+    # Without sparse features the sample is copied.
+    "copied": SAMPLED | {"label": "y", "weights": "w", "features": "x,user,query,amount"},
     "random": {"label": "y", "learner": "random-forest", "class_weights": "top:3", "max_items": 50},
 }
 # They take the same paths as one above.
 SLOW_CASES = {
     "absolute": {"label": "amount", "loss": "absolute", "target_statistics": 300},
+    "sampled ranking": SAMPLED | {"label": "grade", "group": "query"},
     "poisson": {"label": "grade", "loss": "poisson", "max_items": 20},
 }
 SHARED = {"features": "x,user,tags,vector", "num_trees": 4, "colsample_bynode": 0.8}
