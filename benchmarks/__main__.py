@@ -19,11 +19,13 @@ from benchmarks.suites import (
     accuracy,
     checkpoint,
     embedding,
+    hard,
     loader,
     memory,
     neural,
     predict,
     random_forest,
+    sampling,
     spark,
     speed,
     workers,
@@ -32,6 +34,8 @@ from benchmarks.suites import (
 
 SUITES = {
     "speed": speed.run,
+    "sampling": sampling.run,
+    "hard": hard.run,
     "predict": predict.run,
     "memory": memory.run,
     "checkpoint": checkpoint.run,
@@ -44,7 +48,7 @@ SUITES = {
     "workers": workers.run,
     "spark": spark.run,
 }
-HEADRACE_ONLY = SUITES.keys() - {"speed", "predict", "accuracy"}
+HEADRACE_ONLY = SUITES.keys() - {"speed", "sampling", "hard", "predict", "accuracy"}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from benchmarks.tables import Table
 from benchmarks.tools import HEADRACE, Tool
 
 HEADRACE_COMMAND = Path(sys.executable).with_name("headrace")
+DEEPEST = 15
 HEADRACE_OPTIONS = {
     "label": tables.LABEL,
     "num-trees": tools.NUM_TREES,
@@ -27,6 +28,17 @@ HEADRACE_OPTIONS = {
     "validation-ratio": 0,
     "target-statistics": 0,  # The peers of these suites have none.
 }
+
+
+def headrace_flags(tool: Tool) -> list[str]:
+    flags = []
+    if tool.sampling:
+        flags += [f"--sampling={tool.sampling}", f"--subsample={tool.rate}"]
+    if tool.max_leaves:
+        flags += [f"--max-leaves={tool.max_leaves}", f"--max-depth={DEEPEST}"]
+    if tool.stored_bins:
+        flags += [f"--cache={tool.stored_bins}"]
+    return flags
 
 
 @dataclass(frozen=True)
@@ -59,36 +71,55 @@ class Bench:
         rows = round(tables.TEST_ROWS[kind] * self.scale)
         return Table(self.data, kind, rows, tables.TEST_SEED)
 
-    def train(self, tool: Tool, table: Table) -> Trained:
-        """Train from the files, at most once in a run."""
+    def train(self, tool: Tool, table: Table, limit: float = math.inf) -> Trained:
+        """Train from the files, at most once in a run. `limit` may lower that for peers."""
         if tool.library == HEADRACE:
-            return self.train_headrace(table)
+            return self.train_headrace(table, *headrace_flags(tool))
         model = self.peer_model(tool, table)
         if model not in self._trained:
             model.parent.mkdir(parents=True, exist_ok=True)
             model.unlink(missing_ok=True)
-            run, answer = self._work("train", tool, model, table, limit=self.peer_limit)
+            run, answer = self._work("train", tool, model, table, limit=min(limit, self.peer_limit))
             self._trained[model] = Trained(replace(run, **answer), model)
         return self._trained[model]
+
+    def store_bins(self, tool: Tool, table: Table) -> Tool:
+        """Return the tool that starts from stored bins, if its library can store them."""
+        if tool.library not in (HEADRACE, "lightgbm"):
+            return tool
+        folder = self.data / "bins" / table.name / tool.name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        tool = replace(tool, stored_bins=str(folder))
+        if tool.library == HEADRACE:
+            self.train_headrace(table, *headrace_flags(tool), "--num-trees=1")
+        else:
+            self._work("store", tool, folder, table)
+        tables.evict(folder)
+        return tool
 
     def peer_model(self, tool: Tool, table: Table) -> Path:
         """Where a peer's model is kept, for later runs too. The file exists only when whole."""
         version = tools.installed_version(tool.library)
-        return self.data / "models" / table.name / f"{tool.name}-{version}.pickle"
+        cold = "-cold" * table.is_cold
+        return self.data / "models" / table.name / f"{tool.name}-{version}{cold}.pickle"
 
     def train_headrace(self, table: Table, *flags: str) -> Trained:
         """Time the whole `headrace train` command, at most once in a run."""
-        name = "".join((HEADRACE, *flags)).replace("=", "-")
+        name = "".join((HEADRACE, *(flag.partition("/")[0] for flag in flags))).replace("=", "-")
         folder = self.data / "models" / table.name / name
         model = folder / "model"
         if model not in self._trained:
             # A checkpoint left by an interrupted run would be resumed, and flatter the time.
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
-            options = [f"--{key}={value}" for key, value in HEADRACE_OPTIONS.items()]
+            options = {f"--{key}": value for key, value in HEADRACE_OPTIONS.items()}
+            options |= {"--task": "classification" if table.classes else "regression"}
+            options |= dict(flag.split("=", 1) for flag in flags)
+            arguments = [f"{key}={value}" for key, value in options.items()]
             run = self.headrace(
                 " ".join(("train", table.name, *flags)),
-                ["train", str(table.warm()), f"--output={model}", *options, *flags],
+                ["train", str(table.ready()), f"--output={model}", *arguments],
             )
             self._trained[model] = Trained(run, model)
         return self._trained[model]
@@ -100,7 +131,7 @@ class Bench:
         return self.run(f"headrace {title}", command)
 
     def score(self, tool: Tool, model: Path, test: Table) -> float | None:
-        """Return the AUC or RMSE, as scikit-learn computes it from the tool's predictions."""
+        """Return the table's metric, as scikit-learn computes it from the tool's predictions."""
         return self._work("score", tool, model, test)[1].get("score")
 
     def prediction_rates(self, tool: Tool, model: Path, test: Table) -> dict[str, float]:
@@ -112,10 +143,10 @@ class Bench:
         self, action: str, tool: Tool, model: Path, table: Table, **extra: float
     ) -> tuple[Run, dict[str, Any]]:
         job = {
-            "tool": tool.name,
+            "tool": asdict(tool),
             "model": str(model),
-            "data": str(table.warm()),
-            "regression": table.is_regression,
+            "data": str(table.ready()),
+            "classes": table.classes,
         }
         command = [sys.executable, "-m", "benchmarks.worker", action, json.dumps(job | extra)]
         run = self.run(f"{tool.name} {action} {table.name}", command, extra.get("limit", math.inf))

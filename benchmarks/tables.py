@@ -1,5 +1,6 @@
 """The synthetic tables, each generated on first use and then kept."""
 
+import os
 import shutil
 import sys
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ class Table:
     kind: str
     rows: int
     seed: int
+    is_cold: bool = False
 
     @property
     def name(self) -> str:
@@ -31,7 +33,16 @@ class Table:
 
     @property
     def is_regression(self) -> bool:
-        return self.kind == "wide"
+        return self.classes == 0
+
+    @property
+    def classes(self) -> int:
+        """0 for regression."""
+        return {"wide": 0, "classes": make_table.CLASSES}.get(self.kind, 2)
+
+    @property
+    def metric(self) -> str:
+        return {0: "RMSE", 2: "AUC"}.get(self.classes, "Log loss")
 
     def folder(self, head: "Table | None" = None) -> Path:
         """Return the folder of Parquet files, generating it if needed.
@@ -64,8 +75,21 @@ class Table:
                     pass
         return folder
 
+    def ready(self) -> Path:
+        """Return the folder, with the page cache as a timed run should find it."""
+        return evict(self.folder()) if self.is_cold else self.warm()
+
     def tenfold(self) -> "Table":
         """Generate the table that starts with these rows and has ten times as many."""
         longer = replace(self, rows=10 * self.rows)
         longer.folder(head=self)
         return longer
+
+
+def evict(folder: Path) -> Path:
+    """Return `folder`, with none of its files in the page cache."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())  # Pages that are not written yet would stay.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return folder

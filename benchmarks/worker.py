@@ -29,15 +29,22 @@ def new_peer(tool: tools.Tool) -> tools.Peer:
         return XgBoost(tool)
     from benchmarks.tools.ydf_peer import Ydf
 
-    return Ydf()
+    return Ydf(tool)
 
 
-def train(tool: str, model: str, data: str, regression: bool, limit: float) -> dict[str, Any]:
-    peer = new_peer(tools.TOOLS[tool])
+def store_bins(tool: tools.Tool, model: str, data: str, classes: int) -> dict[str, Any]:
+    from benchmarks.tools.lightgbm_peer import LightGbm
+
+    LightGbm(tool).store_bins(Path(data), classes)
+    return {}
+
+
+def train(tool: tools.Tool, model: str, data: str, classes: int, limit: float) -> dict[str, Any]:
+    peer = new_peer(tool)
     start = time.perf_counter()
     stopped = None
     try:
-        peer.fit(Path(data), regression, limit)
+        peer.fit(Path(data), classes, limit)
     except tools.TooSlowError as error:
         stopped = str(error)
     except MemoryError:
@@ -51,34 +58,40 @@ def train(tool: str, model: str, data: str, regression: bool, limit: float) -> d
     return {"seconds": seconds, "peak_mib": peak_mib, "stopped": stopped}
 
 
-def load_predictors(tool: str, model: str, data: str, regression: bool) -> tools.Predictors:
-    if tool == tools.HEADRACE:
+def load_predictors(tool: tools.Tool, model: str, data: str, classes: int) -> tools.Predictors:
+    if tool.library == tools.HEADRACE:
         from benchmarks.tools import headrace_tool
 
-        return headrace_tool.predictors(Path(model), Path(data), regression)
+        return headrace_tool.predictors(Path(model), Path(data), classes)
     peer: tools.Peer = pickle.loads(Path(model).read_bytes())
     return peer.predictors(Path(data))
 
 
-def score(tool: str, model: str, data: str, regression: bool) -> dict[str, Any]:
-    from sklearn.metrics import roc_auc_score, root_mean_squared_error
+def score(tool: tools.Tool, model: str, data: str, classes: int) -> dict[str, Any]:
+    from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
-    predict = next(iter(load_predictors(tool, model, data, regression).values()))
+    predict = next(iter(load_predictors(tool, model, data, classes).values()))
     labels = pq.read_table(data, columns=[LABEL])[LABEL].to_numpy()
-    metric = root_mean_squared_error if regression else roc_auc_score
+    metric = {0: root_mean_squared_error, 2: roc_auc_score}.get(classes, log_loss)
     return {"score": float(metric(labels, predict()))}
 
 
-def time_predictions(tool: str, model: str, data: str, regression: bool) -> dict[str, Any]:
-    predictors = load_predictors(tool, model, data, regression)
+def time_predictions(tool: tools.Tool, model: str, data: str, classes: int) -> dict[str, Any]:
+    predictors = load_predictors(tool, model, data, classes)
     best = {form: min(timeit.repeat(run, number=1, repeat=3)) for form, run in predictors.items()}
     return {"seconds_by_form": best}
 
 
 def main() -> None:
     pa.set_cpu_count(tools.THREADS)
-    actions: dict[str, Any] = {"train": train, "score": score, "time": time_predictions}
-    print(json.dumps(actions[sys.argv[1]](**json.loads(sys.argv[2]))))
+    actions: dict[str, Any] = {
+        "store": store_bins,
+        "train": train,
+        "score": score,
+        "time": time_predictions,
+    }
+    job = json.loads(sys.argv[2])
+    print(json.dumps(actions[sys.argv[1]](tools.Tool(**job.pop("tool")), **job)))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from benchmarks import tools
 from benchmarks.bench import Bench
+from benchmarks.race import accuracy_target
 from benchmarks.report import Cell, Section, Target, ratio
-from benchmarks.suites.speed import accuracy_target
 from benchmarks.tables import LABEL, Table
 from benchmarks.tools.forest_peers import MAX_DEPTH, MIN_EXAMPLES, NUM_TREES
 
@@ -35,7 +35,7 @@ def run(bench: Bench) -> Iterator[Section]:
 
 
 def _compare(bench: Bench, table: Table, test: Table) -> Section:
-    metric = "RMSE" if table.is_regression else "AUC"
+    metric = table.metric
     section = Section(
         f"Random forest: {table.title}",
         {"Tool": "{}", "Seconds": "{:.1f}", "Peak MiB": "{:,.0f}", metric: "{:.5f}", "Note": "{}"},
@@ -54,7 +54,7 @@ def _compare(bench: Bench, table: Table, test: Table) -> Section:
     for name, bound in SPEEDUPS.items():
         speedup = ratio(seconds.get(name), seconds.get(tools.HEADRACE))
         section.targets.append(Target(f"{name}'s time over Headrace's", speedup, "at least", bound))
-    section.targets.append(accuracy_target(scores, table.is_regression))
+    section.targets.append(accuracy_target(scores, table.metric))
     return section
 
 

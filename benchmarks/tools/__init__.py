@@ -20,14 +20,14 @@ TOP_VALUES = 254
 HEADRACE = "headrace"
 
 # Ways to predict one table that is already in memory, by the form of the input. Each returns
-# the value, or the probability of class 1.
+# the value, the probability of class 1 or, past two classes, that of each.
 Predictors = dict[str, Callable[[], NDArray[Any]]]
 
 
 class Peer(Protocol):
     """Another library's model, with its encoding of the columns. It can be pickled."""
 
-    def fit(self, data: Path, regression: bool, limit: float) -> None: ...
+    def fit(self, data: Path, classes: int, limit: float) -> None: ...
 
     def predictors(self, data: Path) -> Predictors: ...
 
@@ -41,10 +41,22 @@ class Tool:
     library: str
     quantized: bool = False
     top_values: bool = False
+    sampling: str = ""  # The library's own name for the method.
+    rate: float = 1.0  # The share of the rows that it takes.
+    max_leaves: int = 0  # Unless it is 0, trees grow best first, as deep as the library allows.
+    stored_bins: str = ""  # A folder where an earlier run has left the binned table.
 
     @property
     def name(self) -> str:
-        return self.library + "-quantized" * self.quantized + f"-top{TOP_VALUES}" * self.top_values
+        parts = (
+            self.library,
+            "quantized" * self.quantized,
+            f"top{TOP_VALUES}" * self.top_values,
+            f"{self.sampling}-{self.rate:g}" * bool(self.sampling),
+            f"{self.max_leaves}-leaves" * bool(self.max_leaves),
+            "stored-bins" * bool(self.stored_bins),
+        )
+        return "-".join(filter(None, parts))
 
 
 TOOLS = {

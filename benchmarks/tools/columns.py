@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
 from benchmarks.tables import LABEL
 from benchmarks.tools import THREADS, TOP_VALUES
@@ -22,8 +23,21 @@ def read(data: Path) -> tuple[pa.Table, NDArray[Any]]:
     return table.drop_columns(LABEL), table[LABEL].to_numpy()
 
 
-def to_matrix(table: pa.Table) -> NDArray[np.float32]:
-    """Return row-major float32, with NaN for nulls."""
+def is_sparse(table: pa.Table) -> bool:
+    return bool(pa.types.is_struct(table.schema.types[0]))
+
+
+def to_csr(table: pa.Table) -> csr_matrix:
+    """Return the table's one column of sparse vectors."""
+    _, sizes, indices, values = table.column(0).combine_chunks().flatten()
+    parts = (values.values.to_numpy(), indices.values.to_numpy(), indices.offsets.to_numpy())
+    return csr_matrix(parts, shape=(len(table), sizes[0].as_py()))
+
+
+def to_matrix(table: pa.Table) -> NDArray[np.float32] | csr_matrix:
+    """Return row-major float32, with NaN for nulls. Sparse vectors stay sparse."""
+    if is_sparse(table):
+        return to_csr(table)
     floats = pa.schema([(name, pa.float32()) for name in table.column_names])
     batches = table.cast(floats, safe=False).to_batches(8192)
     return np.concatenate([batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches])

@@ -9,9 +9,10 @@ from benchmarks import tools
 from benchmarks.tables import LABEL
 
 
-def predictors(model_path: Path, data: Path, regression: bool) -> tools.Predictors:
+def predictors(model_path: Path, data: Path, classes: int) -> tools.Predictors:
     model = hr.Model.load(model_path)
     table = pq.read_table(data).drop_columns(LABEL)
-    if regression:
+    if classes == 0:
         return {"Arrow table": lambda: model.predict(table, threads=tools.THREADS)}
-    return {"Arrow table": lambda: model.predict_proba(table, threads=tools.THREADS)[:, 1]}
+    wanted = 1 if classes == 2 else slice(None)
+    return {"Arrow table": lambda: model.predict_proba(table, threads=tools.THREADS)[:, wanted]}

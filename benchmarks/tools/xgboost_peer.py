@@ -33,31 +33,38 @@ class Forecast(TrainingCallback):  # type: ignore[misc]
 
 class XgBoost:
     def __init__(self, tool: tools.Tool) -> None:
+        self.tool = tool
         self.encoder = columns.Encoder(tool.top_values)
 
-    def fit(self, data: Path, regression: bool, limit: float) -> None:
+    def fit(self, data: Path, classes: int, limit: float) -> None:
         features, labels = columns.read(data)
         features = self.encoder.fit_transform(features)
         types = [
             "c" if name in self.encoder.vocabularies else "q" for name in features.schema.names
         ]
         matrix = xgboost.QuantileDMatrix(
-            features,
+            columns.to_csr(features) if columns.is_sparse(features) else features,
             labels,
-            feature_types=types,
+            feature_types=None if columns.is_sparse(features) else types,
             enable_categorical=True,
             max_bin=tools.BINS,
             nthread=tools.THREADS,
         )
         del features
+        objectives = {0: "reg:squarederror", 2: "binary:logistic"}
         parameters = {
-            "objective": "reg:squarederror" if regression else "binary:logistic",
+            "objective": objectives.get(classes, "multi:softprob"),
+            "num_class": classes if classes > 2 else 0,
             "tree_method": "hist",
-            "max_depth": tools.MAX_DEPTH,
+            "grow_policy": "lossguide" if self.tool.max_leaves else "depthwise",
+            "max_depth": 0 if self.tool.max_leaves else tools.MAX_DEPTH,
+            "max_leaves": self.tool.max_leaves,
+            "sampling_method": self.tool.sampling or "uniform",
+            "subsample": self.tool.rate,
             "learning_rate": tools.LEARNING_RATE,
             "max_bin": tools.BINS,
             # XGBoost counts hessians and not rows. A logistic hessian is at most 1/4.
-            "min_child_weight": tools.MIN_EXAMPLES * (1 if regression else 0.25),
+            "min_child_weight": tools.MIN_EXAMPLES * (0.25 if classes else 1),
             "reg_lambda": tools.L2,
             "nthread": tools.THREADS,
         }
@@ -69,6 +76,8 @@ class XgBoost:
         table = self.encoder.transform(columns.read(data)[0])
         matrix = columns.to_matrix(table)
         predict = self.booster.inplace_predict
+        if columns.is_sparse(table):
+            return {"CSR matrix": lambda: predict(matrix, validate_features=False)}
         return {
             "float32 matrix": lambda: predict(matrix, validate_features=False),
             "Arrow numbers": lambda: predict(table, validate_features=False),

@@ -27,16 +27,27 @@ def to_array(chunks: pa.ChunkedArray) -> NDArray[Any]:
 
 def read(data: Path) -> dict[str, NDArray[Any]]:
     features, labels = columns.read(data)
+    if columns.is_sparse(features):  # YDF has no sparse numbers.
+        return {"features": columns.to_csr(features).astype("float32").toarray(), LABEL: labels}
     return {name: to_array(features[name]) for name in features.column_names} | {LABEL: labels}
 
 
 class Ydf:
-    def fit(self, data: Path, regression: bool, limit: float) -> None:
+    def __init__(self, tool: tools.Tool) -> None:
+        self.max_leaves = tool.max_leaves
+
+    def fit(self, data: Path, classes: int, limit: float) -> None:
+        growth: dict[str, Any] = {"max_depth": tools.MAX_DEPTH + 1}  # YDF counts the root.
+        if self.max_leaves:
+            growth = {
+                "growing_strategy": "BEST_FIRST_GLOBAL",
+                "max_depth": -1,
+                "max_num_nodes": self.max_leaves,
+            }
         learner = ydf.GradientBoostedTreesLearner(
             label=LABEL,
-            task=ydf.Task.REGRESSION if regression else ydf.Task.CLASSIFICATION,
+            task=ydf.Task.CLASSIFICATION if classes else ydf.Task.REGRESSION,
             num_trees=tools.NUM_TREES,
-            max_depth=tools.MAX_DEPTH + 1,  # YDF counts the root.
             shrinkage=tools.LEARNING_RATE,
             discretize_numerical_columns=True,
             num_discretized_numerical_bins=tools.BINS,
@@ -47,6 +58,7 @@ class Ydf:
             validation_ratio=0.0,
             early_stopping="NONE",
             num_threads=tools.THREADS,
+            **growth,
         )
         self.model = learner.train(read(data), verbose=0)
 
