@@ -22,10 +22,10 @@ namespace headrace {
 constexpr size_t kMaxStride = 40;
 
 /// Calls `use` with the stride as a constant, so that copies and addresses are fixed.
-template <size_t kStride = 4, class Use>
+template <size_t kMost = kMaxStride, size_t kStride = 4, class Use>
 auto with_stride(size_t stride, Use use) {
-  if constexpr (kStride < kMaxStride) {
-    if (stride != kStride) return with_stride<kStride + 4>(stride, use);
+  if constexpr (kStride < kMost) {
+    if (stride != kStride) return with_stride<kMost, kStride + 4>(stride, use);
   }
   return use(std::integral_constant<size_t, kStride>());
 }

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "forest/flat_trees.h"
 
@@ -16,8 +15,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
 
 bool has_byte_vectors_impl() { return false; }
-void add_block_impl(const FlatTrees& /*flat*/, const uint8_t* /*block*/, size_t /*rows*/,
-                    float* /*scores*/) {}
+void add_to_impl(const FlatTrees& /*flat*/, const BinBlocks& /*bins*/, size_t /*rows*/,
+                 uint8_t* /*block*/, float* /*scores*/) {}
 
 #else
 
@@ -25,6 +24,8 @@ using Bytes = hn::CappedTag<uint8_t, 64>;
 using ByteVec = hn::Vec<Bytes>;
 // Vectors that share the loads of a split's constants.
 constexpr size_t kWays = 4;
+// Rows are turned in squares of this many bytes a side.
+constexpr size_t kSide = 16;
 
 HWY_INLINE ByteVec broadcast(uint32_t four_times) {
   return hn::BitCast(Bytes(), hn::Set(hn::Repartition<uint32_t, Bytes>(), four_times));
@@ -91,10 +92,83 @@ void add_vectors(const FlatTrees& flat, const uint8_t* block, size_t rows, float
 
 bool has_byte_vectors_impl() { return true; }
 
-void add_block_impl(const FlatTrees& flat, const uint8_t* block, size_t rows, float* scores) {
-  const size_t step = kWays * hn::Lanes(Bytes());
-  for (size_t first = 0; first < rows; first += step) {
-    add_vectors(flat, block + first, std::min(step, rows - first), scores + first);
+// Sixteen bytes of every sixteenth row.
+template <class D>
+HWY_INLINE hn::Vec<D> load_rows(D d, const uint8_t* bins, size_t stride) {
+  if constexpr (hn::MaxLanes(d) == kSide) {
+    return hn::LoadU(d, bins);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_rows(half, bins + hn::Lanes(half) * stride, stride),
+                       load_rows(half, bins, stride));
+  }
+}
+
+// Turns a vector's worth of rows of sixteen features into a vector for each feature.
+HWY_INLINE void transpose(const uint8_t* bins, size_t stride, ByteVec (&out)[kSide]) {
+  const Bytes d;
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kSide; ++i) out[i] = load_rows(d, bins + i * stride, stride);
+#pragma GCC unroll 4
+  for (size_t round = 0; round < 4; ++round) {
+    ByteVec next[kSide];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kSide / 2; ++i) {
+      next[2 * i] = hn::InterleaveLower(d, out[i], out[i + kSide / 2]);
+      next[2 * i + 1] = hn::InterleaveUpper(d, out[i], out[i + kSide / 2]);
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kSide; ++i) out[i] = next[i];
+  }
+}
+
+// Fills the block's columns for features `[feature, feature + width)`, which lie side by side, from
+// one vector's worth of the `left` rows that remain.
+void fill_columns(const FlatTrees& flat, size_t feature, size_t width, const uint8_t* bins,
+                  size_t stride, size_t left, uint8_t* block) {
+  const Bytes d;
+  const uint32_t* columns = &flat.column_of[2 * feature];
+  std::array<uint8_t, kSide * hn::MaxLanes(d)> padded;
+  if (left < hn::Lanes(d) + kSide / 4) {  // The loads would pass the end.
+    padded.fill(0);
+    for (size_t row = 0; row < std::min(left, hn::Lanes(d)); ++row)
+      std::memcpy(&padded[row * kSide], bins + row * stride, width);
+    bins = padded.data();
+    stride = kSide;
+  }
+  ByteVec features[kSide];
+  transpose(bins, stride, features);
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kSide; ++i) {
+    if (i == width) break;
+    if (columns[2 * i] != FlatTrees::kNoColumn) hn::StoreU(features[i], d, block + columns[2 * i]);
+    if (columns[2 * i + 1] != FlatTrees::kNoColumn)
+      hn::StoreU(hn::Sub(features[i], hn::Set(d, 1)), d, block + columns[2 * i + 1]);
+  }
+}
+
+void add_to_impl(const FlatTrees& flat, const BinBlocks& bins, size_t rows, uint8_t* block,
+                 float* scores) {
+  const size_t lanes = hn::Lanes(Bytes());
+  const size_t stride = bins.stride;
+  const size_t features = flat.column_of.size() / 2;
+  for (size_t first = 0; first < rows; first += kWays * lanes) {
+    const size_t run = std::min(kWays * lanes, rows - first);
+    for (size_t f = 0, width = 0; f < features; f += width) {
+      width = std::min({kSide, stride - f % stride, features - f});
+      const auto own = std::span(flat.column_of).subspan(2 * f, 2 * width);
+      if (std::ranges::min(own) == FlatTrees::kNoColumn) continue;
+      for (size_t row = first; row < first + run; row += lanes) {
+        fill_columns(flat, f, width, bins.columns[f] + row * stride, stride, rows - row,
+                     block + row - first);
+      }
+    }
+    // The next rows arrive while these go down the trees.
+    for (size_t f = 0; f < features && first + run < rows; f += stride) {
+      for (size_t at = 0; at < run * stride; at += 64)
+        __builtin_prefetch(bins.columns[f] + (first + run) * stride + at, 0, 2);
+    }
+    add_vectors(flat, block, run, scores + first);
   }
 }
 
@@ -105,48 +179,16 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace headrace {
-namespace {
-
-void load_words(const uint8_t* __restrict bins, size_t stride, size_t rows, uint32_t* words) {
-#pragma GCC unroll 8
-  for (size_t row = 0; row < rows; ++row) std::memcpy(words + row, bins + row * stride, 4);
-}
-
-void take_bytes(const uint32_t* __restrict words, uint32_t byte, uint32_t turn, uint8_t* out) {
-  for (size_t row = 0; row < FlatTrees::kBlockRows; ++row) {
-    out[row] = static_cast<uint8_t>((words[row] >> 8 * byte) - turn);
-  }
-}
-
-}  // namespace
-
 HWY_EXPORT(has_byte_vectors_impl);
-HWY_EXPORT(add_block_impl);
+HWY_EXPORT(add_to_impl);
 
 bool FlatTrees::is_supported() { return HWY_DYNAMIC_DISPATCH(has_byte_vectors_impl)(); }
 
 void FlatTrees::add_to(const BinBlocks& bins, size_t rows, std::span<std::byte> room,
                        float* scores) const {
-  HEADRACE_CHECK(columns.size() * kBlockRows <= room.size());
-  auto* block = reinterpret_cast<uint8_t*>(room.data());
-  std::vector<uint32_t> order(columns.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](uint32_t i) { return columns[i]; });
-  std::array<uint32_t, kBlockRows> words{};
-  for (size_t first = 0; first < rows; first += kBlockRows) {
-    const size_t run = std::min(kBlockRows, rows - first);
-    // One scattered load brings four features, and vectors then part them.
-    uint32_t held = UINT32_MAX;
-    for (const uint32_t i : order) {
-      const uint32_t feature = columns[i] / 2;
-      if (std::exchange(held, feature / 4) != feature / 4) {
-        load_words(bins.columns[feature - feature % 4] + first * bins.stride, bins.stride, run,
-                   words.data());
-      }
-      take_bytes(words.data(), feature % 4, columns[i] % 2, block + i * kBlockRows);
-    }
-    HWY_DYNAMIC_DISPATCH(add_block_impl)(*this, block, run, scores + first);
-  }
+  HEADRACE_CHECK(columns * kBlockRows <= room.size() && bins.stride >= 4);
+  HWY_DYNAMIC_DISPATCH(add_to_impl)(*this, bins, rows, reinterpret_cast<uint8_t*>(room.data()),
+                                    scores);
 }
 
 }  // namespace headrace

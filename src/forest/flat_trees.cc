@@ -1,5 +1,6 @@
 #include "forest/flat_trees.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace headrace {
@@ -8,20 +9,16 @@ namespace {
 // Keep a run to a megabyte or two, and a pass over a tile short enough for a prompt stop.
 constexpr size_t kMostTrees = 512;
 constexpr size_t kMostValues = 32768;
-constexpr uint32_t kNoColumn = UINT32_MAX;
 
 uint32_t four_times(uint32_t byte) { return byte * 0x01010101; }
 
 }  // namespace
 
 uint32_t FlatTrees::column_for(uint32_t feature, uint32_t turn) {
-  const uint32_t key = 2 * feature + turn;
-  if (key >= column_of_.size()) column_of_.resize(key + 1, kNoColumn);
-  if (column_of_[key] == kNoColumn) {
-    column_of_[key] = static_cast<uint32_t>(columns.size() * kBlockRows);
-    columns.push_back(key);
-  }
-  return column_of_[key];
+  column_of.resize(std::max<size_t>(column_of.size(), 2 * feature + 2), kNoColumn);
+  uint32_t& column = column_of[2 * feature + turn];
+  if (column == kNoColumn) column = static_cast<uint32_t>(columns++ * kBlockRows);
+  return column;
 }
 
 bool FlatTrees::try_add(const Tree& tree) {

@@ -19,6 +19,7 @@ namespace headrace {
 struct FlatTrees {
   static constexpr int kMaxDepth = 8;
   static constexpr size_t kBlockRows = 256;
+  static constexpr uint32_t kNoColumn = UINT32_MAX;
 
   // Bytes are repeated four times, since a word can be broadcast by a plain load.
   struct ThresholdSplit {
@@ -47,8 +48,9 @@ struct FlatTrees {
   /// column: two for each feature, at most.
   void add_to(const BinBlocks& bins, size_t rows, std::span<std::byte> room, float* scores) const;
 
-  /// For each of the block's columns, twice its feature, plus its `Threshold::turn`.
-  std::vector<uint32_t> columns;
+  /// At twice a feature plus a `Threshold::turn`: where its column starts in the block.
+  std::vector<uint32_t> column_of;
+  size_t columns = 0;
   std::vector<uint8_t> depths;
   std::vector<Level> levels;
   std::vector<ThresholdSplit> thresholds;
@@ -58,8 +60,6 @@ struct FlatTrees {
 
  private:
   uint32_t column_for(uint32_t feature, uint32_t turn);
-
-  std::vector<uint32_t> column_of_;
 };
 
 }  // namespace headrace

@@ -285,6 +285,14 @@ void Grower::build_dense(const SlotTable& slots, size_t group) {
 }
 
 void Grower::search(std::span<const Build> wave, size_t group) {
+  if (context_.comm().size() == 1 && wave[0].built->id != 0) {
+    // With nothing to trade, a histogram is searched while it is still in the cache.
+    context_.parallel_for(wave.size(), [&](size_t i, int worker) {
+      builder_->finish(i);
+      search_family(wave[i], group, finders_[worker]);
+    });
+    return;
+  }
   const size_t at_once = exchange_.most_at_once(shapes_[group]);
   for (size_t first = 0, count = 0; first < wave.size(); first += count) {
     count = std::min(at_once, wave.size() - first);

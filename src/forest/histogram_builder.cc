@@ -6,6 +6,8 @@ namespace headrace {
 namespace {
 
 constexpr size_t kStageRows = 1024;
+// The cells of this many nodes stay in the cache together, so their rows need no stages.
+constexpr size_t kMostUnstagedSlots = 2;
 constexpr std::string_view kPurpose = "build histograms";
 
 size_t stage_bytes(size_t stride) { return kStageRows * staged_row_bytes(stride); }
@@ -56,6 +58,7 @@ void HistogramBuilder::start(const HistogramShape& shape, std::span<int64_t* con
     }
   }
   shape_ = &shape;
+  used_slots_ = histograms.size();
   for (size_t slot = 0; slot < histograms.size(); ++slot) {
     slots_[slot].histogram = histograms[slot];
     slots_[slot].fresh = true;
@@ -85,6 +88,12 @@ void HistogramBuilder::add(int worker, size_t rows, const uint8_t* bins, const N
     add_outlier(picks.slot(i), codes[row], [&](auto add_to) {
       for (size_t f = 0; f < shape_->features(); ++f) add_to(f, bins[row * stride_ + f]);
     });
+  }
+  if (used_slots_ <= kMostUnstagedSlots) {
+    // Each is charged for all the rows, which is cheaper than counting its own.
+    for (size_t slot = 0; slot < used_slots_; ++slot) count_rows(worker, slot, picks.count);
+    accumulate_picks(stride_, picks, bins, cells_, packed(worker, 0), ahead);
+    return;
   }
   Stage* stages = lanes_[worker].stages.data();
   for (size_t next = 0; next < picks.count;) {
@@ -135,9 +144,14 @@ void HistogramBuilder::drain(size_t from_worker, size_t to_worker, size_t slot, 
   Stage& stage = lanes_[from_worker].stages[slot];
   uint8_t* begin = stage.end - stage_bytes(stride_);
   const size_t rows = (std::exchange(stage.next, begin) - begin) / staged_row_bytes(stride_);
-  size_t& packed_rows = lanes_[to_worker].packed_rows[slot];
-  if (packed_rows + rows > kMostPackedRows) flush(to_worker, slot);
+  count_rows(to_worker, slot, rows);
   accumulate(stride_, begin, rows, packed(to_worker, slot), ahead);
+}
+
+// Before they are added.
+void HistogramBuilder::count_rows(size_t worker, size_t slot, size_t rows) {
+  size_t& packed_rows = lanes_[worker].packed_rows[slot];
+  if (packed_rows + rows > kMostPackedRows) flush(worker, slot);
   packed_rows += rows;
 }
 

@@ -53,6 +53,7 @@ class HistogramBuilder {
 
   uint64_t* packed(size_t worker, size_t slot) const;
   void drain(size_t from_worker, size_t to_worker, size_t slot, Lookahead& ahead);
+  void count_rows(size_t worker, size_t slot, size_t rows);
   void flush(size_t worker, size_t slot);
   template <class ForEachBin>
   void add_outlier(size_t slot, GradientCode code, ForEachBin for_each_bin);
@@ -61,6 +62,7 @@ class HistogramBuilder {
   size_t cells_;  // Packed ones, of a slot.
   const HistogramShape* shape_ = nullptr;
   std::vector<Slot> slots_;
+  size_t used_slots_ = 0;
   std::vector<Lane> lanes_;
   Buffer<uint8_t> staged_;
   Buffer<uint64_t> packed_;

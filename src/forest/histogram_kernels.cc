@@ -95,6 +95,28 @@ void unpack_impl(const HistogramShape& shape, uint64_t* packed, bool fresh, int6
   }
 }
 
+void make_cumulative_impl(FeatureHistogram feature) {
+  const hn::CappedTag<int64_t, 8> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const auto from_below = [&](auto v, int64_t by) HWY_ATTR {
+    const auto from = hn::Sub(hn::Iota(d, 0), hn::Set(d, by));
+    return hn::IfThenZeroElse(
+        hn::Lt(from, hn::Zero(d)),
+        hn::TableLookupLanes(v, hn::IndicesFromVec(d, hn::Max(from, hn::Zero(d)))));
+  };
+  const auto last = hn::IndicesFromVec(d, hn::Set(d, lanes - 1));
+  for (int64_t* cell = feature.data; cell < feature.data + 3 * feature.cells;) {
+    auto before = hn::Zero(d);
+    for (const int64_t* end = cell + feature.cells; cell < end; cell += lanes) {
+      auto sums = hn::LoadU(d, cell);
+#pragma GCC unroll 3
+      for (int64_t by = 1; by < lanes; by *= 2) sums = hn::Add(sums, from_below(sums, by));
+      hn::StoreU(hn::Add(sums, before), d, cell);
+      before = hn::Add(before, hn::TableLookupLanes(sums, last));
+    }
+  }
+}
+
 void subtract_impl(size_t size, const int64_t* part, int64_t* whole) {
   const hn::CappedTag<int64_t, 8> d;
   for (size_t i = 0; i < size; i += hn::Lanes(d)) {
@@ -108,6 +130,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace headrace {
 namespace {
+
+constexpr size_t kWidestPart = 16;
 
 template <class T>
 T load(const uint8_t* bytes) {
@@ -130,25 +154,39 @@ size_t stage_rows_of(const RunPicks& picks, size_t i, const uint8_t* bins, Stage
   return i;
 }
 
-// A few features at a time, so that their cells stay in the first-level cache.
 template <size_t kWidth>
-void sweep(const uint8_t* bins, size_t to_gradient, size_t row_bytes, size_t rows, uint64_t* packed,
-           Lookahead& ahead) {
-  const size_t step = ahead.end - ahead.next >= static_cast<ptrdiff_t>(32 * rows) ? 32 : 0;
-  const uint8_t* next = step > 0 ? std::exchange(ahead.next, ahead.next + step * rows) : bins;
-#pragma GCC unroll 2
-  for (const uint8_t* end = bins + rows * row_bytes; bins < end; bins += row_bytes, next += step) {
-    const auto gradient = load<uint64_t>(bins + to_gradient);
-#pragma GCC unroll 2
-    for (size_t f = 0; f < kWidth; f += 4) {
-      // Loads are the bottleneck, so bins are taken four at a time.
-      const size_t four = load<uint32_t>(bins + f);
-      (packed + f * kPackedCells)[four & 0xFF] += gradient;
-      (packed + (f + 1) * kPackedCells)[four >> 8 & 0xFF] += gradient;
-      (packed + (f + 2) * kPackedCells)[four >> 16 & 0xFF] += gradient;
-      (packed + (f + 3) * kPackedCells)[four >> 24] += gradient;
-    }
-    __builtin_prefetch(next, 0, 2);
+HWY_INLINE void add_row(const uint8_t* bins, uint64_t gradient, uint64_t* packed) {
+#pragma GCC unroll 4
+  for (size_t f = 0; f < kWidth; f += 4) {
+    // Loads are the bottleneck, so bins are taken four at a time.
+    const size_t four = load<uint32_t>(bins + f);
+    (packed + f * kPackedCells)[four & 0xFF] += gradient;
+    (packed + (f + 1) * kPackedCells)[four >> 8 & 0xFF] += gradient;
+    (packed + (f + 2) * kPackedCells)[four >> 16 & 0xFF] += gradient;
+    (packed + (f + 3) * kPackedCells)[four >> 24] += gradient;
+  }
+}
+
+// Calls `add(i)` for each row, and prefetches a line with each for as long as there are some.
+template <class Add>
+HWY_INLINE void sweep(size_t rows, Lookahead& ahead, Add add) {
+  const size_t lines = std::min<size_t>(rows, std::max<ptrdiff_t>(ahead.end - ahead.next, 0) / 64);
+  const uint8_t* next = std::exchange(ahead.next, ahead.next + 64 * lines);
+  for (size_t i = 0; i < rows; ++i) {
+    add(i);
+    if (i < lines) __builtin_prefetch(next + 64 * i, 0, 2);
+  }
+}
+
+// Calls `use(first feature, width as a constant)` for parts of a row. With more features at a time
+// their cells would not stay in the first-level cache. With fewer, adds to a frequent bin would
+// wait for each other.
+template <class Use>
+void for_each_part(size_t stride, Use use) {
+  for (size_t f = 0, parts = divide_up(stride, kWidestPart); parts > 0; --parts) {
+    const size_t width = round_up(divide_up(stride - f, parts), 4);
+    with_stride<kWidestPart>(width, [&](auto fixed) { use(f, fixed); });
+    f += width;
   }
 }
 
@@ -156,6 +194,7 @@ void sweep(const uint8_t* bins, size_t to_gradient, size_t row_bytes, size_t row
 
 HWY_EXPORT(pick_rows_impl);
 HWY_EXPORT(unpack_impl);
+HWY_EXPORT(make_cumulative_impl);
 HWY_EXPORT(subtract_impl);
 
 void pick_rows(size_t rows, const NodeId* nodes, const GradientCode* codes, const SlotTable& slots,
@@ -173,10 +212,23 @@ size_t stage_rows(size_t stride, const RunPicks& picks, size_t first, const uint
 
 void accumulate(size_t stride, const uint8_t* staged, size_t rows, uint64_t* packed,
                 Lookahead& ahead) {
-  for (size_t f = 0; f < stride; f += 8) {
-    const auto run = stride - f == 4 ? sweep<4> : sweep<8>;
-    run(staged + f, stride - f, staged_row_bytes(stride), rows, packed + f * kPackedCells, ahead);
-  }
+  for_each_part(stride, [&](size_t f, auto width) {
+    sweep(rows, ahead, [=, bins = staged + f, cells = packed + f * kPackedCells](size_t i) {
+      const uint8_t* row = bins + i * staged_row_bytes(stride);
+      add_row<width>(row, load<uint64_t>(row + stride - f), cells);
+    });
+  });
+}
+
+void accumulate_picks(size_t stride, const RunPicks& picks, const uint8_t* bins, size_t cells,
+                      uint64_t* packed, Lookahead& ahead) {
+  for_each_part(stride, [&](size_t f, auto width) {
+    sweep(picks.count, ahead,
+          [=, &picks, bins = bins + f, packed = packed + f * kPackedCells](size_t i) {
+            add_row<width>(bins + picks.row(i) * stride, picks.packed[i],
+                           packed + picks.slot(i) * cells);
+          });
+  });
 }
 
 void unpack(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* histogram) {
@@ -184,9 +236,7 @@ void unpack(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* 
 }
 
 void make_cumulative(const FeatureHistogram& feature) {
-  const FeatureHistogram own = feature;  // Or each store might change its number of cells.
-  Sums total;
-  for (size_t bin = 0; bin < own.cells; ++bin) own.set(bin, total = total + own[bin]);
+  HWY_DYNAMIC_DISPATCH(make_cumulative_impl)(feature);
 }
 
 void subtract(const FeatureHistogram& part, const FeatureHistogram& whole) {

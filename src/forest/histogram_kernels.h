@@ -75,6 +75,10 @@ struct Lookahead {
 void accumulate(size_t stride, const uint8_t* staged, size_t rows, uint64_t* packed,
                 Lookahead& ahead);
 
+/// The same for rows that are not staged. Each slot has `cells` of `packed`.
+void accumulate_picks(size_t stride, const RunPicks& picks, const uint8_t* bins, size_t cells,
+                      uint64_t* packed, Lookahead& ahead);
+
 /// Adds `packed` to `histogram`, or sets it if that is `fresh`, and zeroes `packed`.
 void unpack(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* histogram);
 

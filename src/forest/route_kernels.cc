@@ -29,6 +29,16 @@ void step_rows_impl(const Node* HWY_RESTRICT tree, const BinBlocks& bins, size_t
   }
 }
 
+// Rows of several groups are read too thinly for the hardware to foresee it.
+void prefetch_rows(const Node* tree, const BinBlocks& bins, size_t first, size_t rows,
+                   const NodeId* nodes) {
+  const uint8_t* const* columns = bins.columns.data();
+  const size_t stride = bins.stride;
+#pragma GCC unroll 4
+  for (size_t row = 0, offset = first * stride; row < rows; ++row, offset += stride)
+    __builtin_prefetch(columns[tree[nodes[row]].feature] + offset, 0, 2);
+}
+
 // For rows that are one group wide, so that a vector's rows make a table small enough to shuffle.
 // Returns how many rows it moved. From its low bits up, an entry holds the left child (16), the
 // feature (6), whether missing values go right (1) and `Threshold::first_right` (9).
@@ -73,6 +83,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace headrace {
 HWY_EXPORT(step_rows_impl);
+HWY_EXPORT(prefetch_rows);
 HWY_EXPORT(step_vectors_impl);
 
 Router::Router(const Tree& tree, size_t begin, size_t end)
@@ -101,6 +112,8 @@ void Router::route(const BinBlocks& bins, size_t first, size_t rows, NodeId* nod
     done = HWY_DYNAMIC_DISPATCH(step_vectors_impl)(
         sets_.empty() ? nullptr : sets_.data(), reinterpret_cast<const int32_t*>(entries_.data()),
         begin_, size_, bins.columns[0] + first * bins.stride, bins.stride, rows, nodes);
+  } else {
+    HWY_DYNAMIC_DISPATCH(prefetch_rows)(tree_.nodes().data(), bins, first, rows, nodes);
   }
   HWY_DYNAMIC_DISPATCH(step_rows_impl)(tree_.nodes().data(), bins, first + done, rows - done,
                                        nodes + done);
