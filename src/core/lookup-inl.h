@@ -8,6 +8,8 @@
 
 #include <hwy/highway.h>
 
+#include <bit>
+
 HWY_BEFORE_NAMESPACE();
 namespace headrace::HWY_NAMESPACE {
 
@@ -32,6 +34,23 @@ HWY_INLINE hwy::HWY_NAMESPACE::Vec<D> lookup(
     last = hn::Add(last, hn::Set(di, static_cast<int>(lanes)));
   }
   return found;
+}
+
+/// The same for a table of `kVectors` vectors. Any other index gives one of its items.
+template <size_t kVectors, class D>
+HWY_INLINE hwy::HWY_NAMESPACE::Vec<D> lookup(D d, const int32_t* table,
+                                             hwy::HWY_NAMESPACE::Vec<D> index) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  constexpr int kLanes = hn::MaxLanes(D());
+  if constexpr (kVectors == 1) {
+    return hn::TableLookupLanes(hn::LoadU(d, table),
+                                hn::IndicesFromVec(d, hn::And(index, hn::Set(d, kLanes - 1))));
+  } else {
+    constexpr int kLow = std::bit_ceil(kVectors) / 2;
+    return hn::IfThenElse(hn::TestBit(index, hn::Set(d, kLow * kLanes)),
+                          lookup<kVectors - kLow>(d, table + kLow * kLanes, index),
+                          lookup<kLow>(d, table, index));
+  }
 }
 
 }  // namespace headrace::HWY_NAMESPACE

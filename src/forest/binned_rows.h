@@ -21,13 +21,19 @@ namespace headrace {
 
 constexpr size_t kMaxStride = 40;
 
-/// Calls `use` with the stride as a constant, so that copies and addresses are fixed.
-template <size_t kMost = kMaxStride, size_t kStride = 4, class Use>
-auto with_stride(size_t stride, Use use) {
-  if constexpr (kStride < kMost) {
-    if (stride != kStride) return with_stride<kMost, kStride + 4>(stride, use);
+/// Calls `use` with `value`, a multiple of `kStep` up to `kMost`, as a constant.
+template <size_t kMost, size_t kStep, size_t kValue = kStep, class Use>
+auto with_multiple(size_t value, Use use) {
+  if constexpr (kValue < kMost) {
+    if (value > kValue) return with_multiple<kMost, kStep, kValue + kStep>(value, use);
   }
-  return use(std::integral_constant<size_t, kStride>());
+  return use(std::integral_constant<size_t, kValue>());
+}
+
+/// With the stride as a constant, copies and addresses are fixed.
+template <class Use>
+auto with_stride(size_t stride, Use use) {
+  return with_multiple<kMaxStride, 4>(stride, use);
 }
 
 struct BinLayout {

@@ -30,7 +30,7 @@ size_t bookkeeping_bytes(const BinLayout& layout, const SparseBins* sparse,
   for (int depth = 1; depth <= options.max_depth; ++depth)
     nodes += 2 * widest_level(options, depth);
   return 2 * widest_level(options, options.max_depth) * (272 + 3 * groups * sizeof(void*)) +
-         Tree::memory_bytes(3 * nodes) + (sparse != nullptr ? 48 * sparse->features() : 0);
+         Tree::memory_bytes(3 * nodes) + Router::kMostBytes + (sparse != nullptr ? 48 * sparse->features() : 0);
 }
 
 size_t lane_bytes(const BinLayout& layout, const SparseBins* sparse) {
@@ -216,7 +216,7 @@ void Grower::build(std::span<const Build> wave, size_t group) {
 std::span<const NodeId> Grower::settle_rows() {
   const Pending pending = std::exchange(pending_, Pending::kNothing);
   if (pending == Pending::kNothing) return node_of_;
-  const Router router(tree_, level_begin_, level_end_);
+  const Router router(tree_, level_begin_, level_end_, bins_);
   const auto wanted = bins_.sparse_among(tree_, level_begin_, level_end_);
   tiler_.run(bins_.rows, row_bytes(bins_.layout), [&](const Tile& tile) {
     nodes_->edit<NodeId>(tile.first, tile.rows, tile.buffer, [&](NodeId* nodes) {
@@ -251,7 +251,8 @@ void Grower::build_sparse(const SlotTable& slots, size_t group) {
 void Grower::build_dense(const SlotTable& slots, size_t group) {
   const Pending pending = std::exchange(pending_, Pending::kNothing);
   const size_t stride = bins_.layout.stride;
-  const Router router(tree_, level_begin_, level_end_);
+  std::optional<Router> router;
+  if (pending == Pending::kRoute) router.emplace(tree_, level_begin_, level_end_, bins_);
   const size_t unread = pending == Pending::kRoute ? 0 : bins_.layout.row_bytes() - stride;
   tiler_.run(bins_.rows, row_bytes(bins_.layout) - unread, [&](const Tile& tile) {
     const BinBlocks all = pending == Pending::kRoute ? bins_.read(tile) : BinBlocks();
@@ -277,7 +278,7 @@ void Grower::build_dense(const SlotTable& slots, size_t group) {
       for (size_t first = 0; first < tile.rows; first += kRunRows) {
         const size_t rows = std::min(kRunRows, tile.rows - first);
         if (pending == Pending::kReset) std::fill_n(nodes + first, rows, 0);
-        if (pending == Pending::kRoute) router.route(all, first, rows, nodes + first);
+        if (router) router->route(all, first, rows, nodes + first);
         add(first, rows, nodes + first);
       }
     });
@@ -468,7 +469,7 @@ std::vector<Grower::Family> Grower::split_level(std::vector<Family>& level, bool
 void Grower::add_to_scores(const Tree& tree, BlockStore& scores, uint64_t first_score) {
   if (bins_.sparse) settle_rows();
   const bool routes = pending_ == Pending::kRoute;
-  const Router router(tree_, level_begin_, level_end_);
+  const Router router(tree_, level_begin_, level_end_, bins_);
   std::vector<float> by_node;
   by_node.reserve(node_of_.size());
   for (const NodeId node : node_of_) by_node.push_back(tree.values()[node]);

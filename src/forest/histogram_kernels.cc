@@ -185,7 +185,7 @@ template <class Use>
 void for_each_part(size_t stride, Use use) {
   for (size_t f = 0, parts = divide_up(stride, kWidestPart); parts > 0; --parts) {
     const size_t width = round_up(divide_up(stride - f, parts), 4);
-    with_stride<kWidestPart>(width, [&](auto fixed) { use(f, fixed); });
+    with_multiple<kWidestPart, 4>(width, [&](auto fixed) { use(f, fixed); });
     f += width;
   }
 }
