@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "core/search.h"
 #include "features/bin_kernels.h"
 
 namespace headrace {
@@ -58,7 +59,7 @@ std::vector<Key> repeating_values(const ColumnSummary& summary, size_t most) {
 }
 
 uint8_t Feature::bin_of(double number) const {
-  return static_cast<uint8_t>(1 + (std::ranges::lower_bound(edges, number) - edges.begin()));
+  return static_cast<uint8_t>(1 + count_below<double>(edges, number));
 }
 
 std::string Feature::title() const {

@@ -223,6 +223,8 @@ void BinnedRows::read_filled(
   blocks.columns.assign(layout.features + sparse->features(), any.data());
   for (size_t i = 0; i < wanted.size(); ++i) blocks.columns[wanted[i]] = &zeros[place_of(i)];
   std::vector<std::span<const SparseEntry>> found(wanted.size());
+  // A feature's entries lie at about the same place in each block, and so can be fetched early.
+  std::vector<size_t> places(wanted.size());
   for (size_t first = 0; first < tile.rows; first += kRows) {
     for (size_t f = 0; f < layout.features; ++f)
       blocks.columns[f] = dense.columns[f] + first * stride;
@@ -230,7 +232,11 @@ void BinnedRows::read_filled(
     for (size_t i = 0; i < wanted.size(); ++i) {
       const uint32_t* cells = &sparse->first_cells[wanted[i] - layout.features];
       uint8_t* column = &zeros[place_of(i)];
-      for (const SparseEntry entry : found[i] = block.within(cells[0], cells[1]))
+      found[i] = block.within(cells[0], cells[1], places[i]);
+      places[i] = found[i].data() - block.entries.data();
+      for (const int near : {-32, -16, 0, 16, 32})
+        __builtin_prefetch(found[i].data() + block.entries.size() + near);
+      for (const SparseEntry entry : found[i])
         column[SparseBins::row_of(entry) * stride] = SparseBins::cell_of(entry) - cells[0];
     }
     visit(blocks, first, std::min(kRows, tile.rows - first));

@@ -34,7 +34,7 @@ size_t bookkeeping_bytes(const BinLayout& layout, const SparseBins* sparse,
 }
 
 size_t lane_bytes(const BinLayout& layout, const SparseBins* sparse) {
-  return HistogramBuilder::memory_bytes(1, 1, layout.stride, sparse != nullptr);
+  return HistogramBuilder::memory_bytes(1, 1, layout.stride, sparse);
 }
 
 uint64_t rank_of(uint64_t key, uint64_t feature_key) { return mix(key ^ feature_key); }
@@ -51,7 +51,7 @@ uint64_t rank_limit(std::vector<uint64_t> ranks, double share) {
 size_t Grower::least_memory(const BinLayout& layout, const SparseBins* sparse,
                             const GrowOptions& options) {
   const size_t cells =
-      std::max(layout.stride * kMaxBins, sparse != nullptr ? SparseBins::kGroupCells : 0);
+      std::max(layout.stride * kMaxBins, sparse != nullptr ? sparse->largest_group_cells : 0);
   return bookkeeping_bytes(layout, sparse, options) + lane_bytes(layout, sparse) +
          cells * sizeof(Sums);
 }
@@ -86,7 +86,7 @@ Grower::Grower(Context& context, Tiler& tiler, std::span<const Feature> features
   const size_t size = std::ranges::max_element(shapes_, {}, &HistogramShape::size)->size();
   const Plan chosen = plan(memory - std::min(memory, bookkeeping_.bytes()));
   builder_.emplace(context.budget(), tiler.workers(), chosen.slots, layout.stride,
-                   bins.sparse != nullptr);
+                   bins.sparse.get());
   histogram_memory_ = {context.budget(), chosen.histograms * size, kPurpose};
   for (size_t i = chosen.histograms; i-- > 0;) {
     free_histograms_.push_back(&histogram_memory_[i * size]);
@@ -242,7 +242,7 @@ void Grower::build_sparse(const SlotTable& slots, size_t group) {
     for (size_t first = 0; first < tile.rows; first += SparseBins::kBlockRows) {
       const SparseBlock block = sparse.read(tile.first + first);
       builder_->add_sparse(tile.worker, std::min(SparseBins::kBlockRows, tile.rows - first),
-                           block.within(first_cell, first_cell + shapes_[group].cells()),
+                           sparse.groups.size() == 2 ? block.entries : block.within(first_cell, first_cell + shapes_[group].cells()),
                            first_cell, nodes.get() + first, codes.get() + first, slots);
     }
   });

@@ -14,21 +14,21 @@ size_t stage_bytes(size_t stride) { return kStageRows * staged_row_bytes(stride)
 // Stages that start in different cache sets do not evict each other's open lines.
 size_t stage_spacing(size_t stride) { return stage_bytes(stride) + 320; }
 
-size_t packed_cells(size_t stride, bool has_sparse) {
-  return std::max(stride * kPackedCells, has_sparse ? SparseBins::kGroupCells : 0);
+size_t packed_cells(size_t stride, const SparseBins* sparse) {
+  return std::max(stride * kPackedCells, sparse != nullptr ? sparse->largest_group_cells : 0);
 }
 
 }  // namespace
 
-size_t HistogramBuilder::memory_bytes(int workers, size_t slots, size_t stride, bool has_sparse) {
+size_t HistogramBuilder::memory_bytes(int workers, size_t slots, size_t stride, const SparseBins* sparse) {
   return workers * slots *
-         (stage_spacing(stride) + packed_cells(stride, has_sparse) * sizeof(uint64_t));
+         (stage_spacing(stride) + packed_cells(stride, sparse) * sizeof(uint64_t));
 }
 
 HistogramBuilder::HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride,
-                                   bool has_sparse)
+                                   const SparseBins* sparse)
     : stride_(stride),
-      cells_(packed_cells(stride, has_sparse)),
+      cells_(packed_cells(stride, sparse)),
       slots_(slots),
       lanes_(workers),
       staged_(budget, workers * slots * stage_spacing(stride), kPurpose),
@@ -109,12 +109,12 @@ void HistogramBuilder::add_sparse(int worker, size_t rows, std::span<const Spars
   if (entries.empty()) return;
   RunPicks picks;
   pick_rows(rows, nodes, codes, slots, picks);
-  // A row that is not wanted adds 0 to the first slot, which spares the loop a branch.
   struct Addend {
     size_t offset;
     uint64_t packed;
   };
-  std::array<Addend, SparseBins::kBlockRows> addends{};
+  std::array<Addend, SparseBins::kBlockRows> addends;
+  RowBits wanted{};
   size_t* packed_rows = lanes_[worker].packed_rows.data();
   for (size_t i = 0; i < picks.count; ++i) {
     const size_t slot = picks.slot(i);
@@ -122,6 +122,7 @@ void HistogramBuilder::add_sparse(int worker, size_t rows, std::span<const Spars
     // Rows of this block that were counted before a flush are added after it.
     if (packed_rows[slot] + 2 * SparseBins::kBlockRows > kMostPackedRows) flush(worker, slot);
     ++packed_rows[slot];
+    wanted[row / 32] |= 1U << row % 32;
     addends[row] = {slot * cells_, static_cast<uint64_t>(picks.packed[i])};
     if (!picks.has_outliers || is_in_range(codes[row])) continue;
     add_outlier(slot, codes[row], [&](auto add_to) {
@@ -134,9 +135,14 @@ void HistogramBuilder::add_sparse(int worker, size_t rows, std::span<const Spars
     });
   }
   uint64_t* cells = packed(worker, 0);
-  for (const SparseEntry entry : entries) {
-    const Addend& addend = addends[SparseBins::row_of(entry)];
-    cells[addend.offset + SparseBins::cell_of(entry) - first_cell] += addend.packed;
+  std::array<SparseEntry, kRunRows> kept;
+  for (size_t first = 0; first < entries.size() && picks.count > 0; first += kept.size()) {
+    auto some = entries.subspan(first, std::min(kept.size(), entries.size() - first));
+    if (picks.count < rows) some = {kept.data(), keep_entries(some, wanted, kept.data())};
+    for (const SparseEntry entry : some) {
+      const Addend& addend = addends[SparseBins::row_of(entry)];
+      cells[addend.offset + SparseBins::cell_of(entry) - first_cell] += addend.packed;
+    }
   }
 }
 

@@ -17,9 +17,10 @@ namespace headrace {
 
 class HistogramBuilder {
  public:
-  HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride, bool has_sparse);
+  /// `sparse` may be null.
+  HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride, const SparseBins* sparse);
 
-  static size_t memory_bytes(int workers, size_t slots, size_t stride, bool has_sparse);
+  static size_t memory_bytes(int workers, size_t slots, size_t stride, const SparseBins* sparse);
   size_t slots() const { return slots_.size(); }
 
   /// Slot `i` will build `histograms[i]`, whose old contents are ignored. All must stay valid

@@ -71,6 +71,28 @@ void pick_rows_impl(size_t rows, const NodeId* nodes, const GradientCode* codes,
   picks.has_outliers = !hn::AllFalse(narrow, outliers);
 }
 
+size_t keep_entries_impl(std::span<const SparseEntry> entries, const RowBits& wanted,
+                         SparseEntry* kept) {
+  const hn::CappedTag<int32_t, 16> d;
+  constexpr size_t kWords = SparseBins::kBlockRows / 32;
+  const auto* words = reinterpret_cast<const int32_t*>(wanted.data());
+  size_t count = 0;
+  size_t i = 0;
+  for (; hn::Lanes(d) >= kWords && i + hn::Lanes(d) <= entries.size(); i += hn::Lanes(d)) {
+    __builtin_prefetch(&entries[i] + kRunRows);
+    const auto entry = hn::LoadU(d, reinterpret_cast<const int32_t*>(&entries[i]));
+    const auto word = lookup<1>(d, words, hn::And(hn::ShiftRight<5>(entry), hn::Set(d, kWords - 1)));
+    const auto is_kept = hn::TestBit(word >> hn::And(entry, hn::Set(d, 31)), hn::Set(d, 1));
+    hn::StoreU(hn::Compress(entry, is_kept), d, reinterpret_cast<int32_t*>(kept + count));
+    count += hn::CountTrue(d, is_kept);
+  }
+  for (; i < entries.size(); ++i) {
+    const size_t row = SparseBins::row_of(kept[count] = entries[i]);
+    count += wanted[row / 32] >> row % 32 & 1;
+  }
+  return count;
+}
+
 void unpack_impl(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* histogram) {
   const hn::CappedTag<int64_t, 8> d;
   for (size_t f = 0; f < shape.features(); ++f) {
@@ -193,6 +215,7 @@ void for_each_part(size_t stride, Use use) {
 }  // namespace
 
 HWY_EXPORT(pick_rows_impl);
+HWY_EXPORT(keep_entries_impl);
 HWY_EXPORT(unpack_impl);
 HWY_EXPORT(make_cumulative_impl);
 HWY_EXPORT(subtract_impl);
@@ -229,6 +252,11 @@ void accumulate_picks(size_t stride, const RunPicks& picks, const uint8_t* bins,
                            packed + picks.slot(i) * cells);
           });
   });
+}
+
+size_t keep_entries(std::span<const SparseEntry> entries, const RowBits& wanted,
+                    SparseEntry* kept) {
+  return HWY_DYNAMIC_DISPATCH(keep_entries_impl)(entries, wanted, kept);
 }
 
 void unpack(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* histogram) {

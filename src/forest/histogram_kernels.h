@@ -12,6 +12,7 @@
 
 #include "core/math.h"
 #include "forest/histogram.h"
+#include "forest/sparse_bins.h"
 #include "forest/tree.h"
 
 namespace headrace {
@@ -78,6 +79,12 @@ void accumulate(size_t stride, const uint8_t* staged, size_t rows, uint64_t* pac
 /// The same for rows that are not staged. Each slot has `cells` of `packed`.
 void accumulate_picks(size_t stride, const RunPicks& picks, const uint8_t* bins, size_t cells,
                       uint64_t* packed, Lookahead& ahead);
+
+/// A bit for each row of a sparse block, and room for a whole vector.
+using RowBits = std::array<uint32_t, 16>;
+
+/// Copies the entries of the `wanted` rows, and returns how many. `kept` needs room for all.
+size_t keep_entries(std::span<const SparseEntry> entries, const RowBits& wanted, SparseEntry* kept);
 
 /// Adds `packed` to `histogram`, or sets it if that is `fresh`, and zeroes `packed`.
 void unpack(const HistogramShape& shape, uint64_t* packed, bool fresh, int64_t* histogram);

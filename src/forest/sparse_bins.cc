@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/search.h"
 #include "core/text.h"
 #include "forest/histogram.h"
 
@@ -18,8 +19,16 @@ constexpr size_t kMostFilledFeatures = 32768;
 }  // namespace
 
 std::span<const SparseEntry> SparseBlock::within(size_t begin, size_t end) const {
-  const auto first = std::ranges::lower_bound(entries, begin * SparseBins::kBlockRows);
-  return {first, std::lower_bound(first, entries.end(), end * SparseBins::kBlockRows)};
+  const size_t first = count_below<SparseEntry>(entries, begin * SparseBins::kBlockRows);
+  return entries.first(count_below<SparseEntry>(entries, end * SparseBins::kBlockRows)).subspan(first);
+}
+
+std::span<const SparseEntry> SparseBlock::within(size_t begin, size_t end, size_t guess) const {
+  const auto rest =
+      entries.subspan(count_below<SparseEntry>(entries, begin * SparseBins::kBlockRows, guess));
+  return {rest.begin(), std::ranges::find_if(rest, [end](SparseEntry entry) {
+            return SparseBins::cell_of(entry) >= end;
+          })};
 }
 
 SparseBins::SparseBins(std::span<const Feature> features) : first_cells(1), groups(1) {
@@ -29,7 +38,8 @@ SparseBins::SparseBins(std::span<const Feature> features) : first_cells(1), grou
       fail<OptionError>("The lists and vectors have more than {} bins in all. Lower max_items.",
                         format_count(kMostCells));
     }
-    if (end - first_cells[groups.back()] > kGroupCells) groups.push_back(zero_bins.size());
+    if (end - first_cells[groups.back()] > kMostGroupCells) groups.push_back(zero_bins.size());
+    largest_group_cells = std::max(largest_group_cells, end - first_cells[groups.back()]);
     first_cells.push_back(static_cast<uint32_t>(end));
     zero_bins.push_back(feature.bin_of(0));
   }

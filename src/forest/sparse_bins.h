@@ -28,12 +28,14 @@ struct SparseBlock {
 
   /// Those of cells `[begin, end)`.
   std::span<const SparseEntry> within(size_t begin, size_t end) const;
+  /// The same, and quicker if they are few and start near entry `guess`.
+  std::span<const SparseEntry> within(size_t begin, size_t end, size_t guess) const;
 };
 
 struct SparseBins {
   static constexpr size_t kBlockRows = 256;
-  /// Of the features that a pass builds histograms for, which is as many as a dense group has.
-  static constexpr size_t kGroupCells = 10240;
+  /// Of the features that a pass builds histograms for: as many as ranks can trade at once.
+  static constexpr size_t kMostGroupCells = 160 * kKiB;
 
   /// Throws OptionError if they have more bins than an entry can tell apart.
   explicit SparseBins(std::span<const Feature> features);
@@ -53,6 +55,7 @@ struct SparseBins {
   std::vector<uint8_t> zero_bins;
   /// The first feature of each group, and then the end.
   std::vector<size_t> groups;
+  size_t largest_group_cells = 0;
   uint64_t largest_block = 0;
   std::unique_ptr<BlockStore> starts;   ///< For each block and then the end, a uint64_t.
   std::unique_ptr<BlockStore> entries;  ///< Block by block.

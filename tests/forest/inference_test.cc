@@ -57,7 +57,7 @@ struct Sample {
     }
   }
 
-  size_t plain_walk(const Tree& tree, size_t row, int steps = 100) const {
+  size_t plain_walk(const Tree& tree, size_t row, size_t steps = 100) const {
     size_t at = 0;
     for (; steps > 0 && !tree.is_leaf(at); --steps) {
       const Node& node = tree.nodes()[at];
@@ -80,7 +80,7 @@ struct Sample {
 
 template <class Check>
 void for_each_sample(Check check) {
-  for (const size_t features : {1, 7, 40, 85}) {
+  for (const size_t features : {1, 7, 28, 40, 85}) {
     for (const size_t rows : {1, 15, 64, 257, 2311}) {
       SCOPED_TRACE(fmt::format("{} rows of {} features", rows, features));
       Sample sample(rows, features, rows + features);
@@ -108,8 +108,10 @@ TEST(Inference, TheRouterTakesEachRowOneStep) {
       std::vector<NodeId> nodes(rows);
       size_t begin = 0;
       size_t end = 1;
-      for (int steps = 1; begin < end; ++steps) {
-        const Router router(tree, begin, end);
+      for (size_t steps = 1; begin < end; ++steps) {
+        // For a long table it takes more time to prepare.
+        const BinnedRows like{sample.bins.layout, steps % 2 == rows % 2 ? rows : 1U << 30};
+        const Router router(tree, begin, end, like);
         router.route(sample.blocks, 0, rows / 3, nodes.data());
         router.route(sample.blocks, rows / 3, rows - rows / 3, &nodes[rows / 3]);
         for (size_t row = 0; row < rows; ++row) {
