@@ -28,6 +28,7 @@ from benchmarks.suites import (
     sampling,
     spark,
     speed,
+    tuning,
     workers,
     workflow,
 )
@@ -41,6 +42,7 @@ SUITES = {
     "checkpoint": checkpoint.run,
     "accuracy": accuracy.run,
     "random-forest": random_forest.run,
+    "tuning": tuning.run,
     "loader": loader.run,
     "workflow": workflow.run,
     "embedding": embedding.run,

@@ -22,6 +22,7 @@ WIDER_TYPES = {
     "cache": "str | PathLike[str]",
     "checkpoint": "str | PathLike[str]",
     "init_model": "str | PathLike[str]",
+    "space": "Mapping[str, Any] | str | PathLike[str]",
     "class_weights": "Mapping[Any, float] | str | Iterable[str]",
     "monotone": "Mapping[str, int] | str | Iterable[str]",
     "hidden_units": "int | Iterable[int]",
@@ -139,6 +140,7 @@ def keyword_types() -> str:
             "What a model's tables may use.",
             own_resources("serve_resources"),
         ),
+        typed_dict("TuneKeywords", "TrainResources", "How to search.", CATALOG["tune"]),
         typed_dict("EvaluateKeywords", "Resources", "How to evaluate.", CATALOG["evaluate"]),
         typed_dict("WriteKeywords", "Resources", "How Parquet is written.", writing()),
         typed_dict("ReadOptions", "TypedDict", "How files are read.", CATALOG["read"]),
@@ -307,6 +309,9 @@ def reference_page() -> str:
             section(each["name"], f"{each['help']} In `hr.optimizers`.", each["options"])
             for each in CATALOG["optimizers"]
         ),
+        section(
+            "Tuning", "For [`tune`](tuning.md), beside all that `train` takes.", CATALOG["tune"]
+        ),
         section("Evaluation", "For `evaluate`.", CATALOG["evaluate"]),
         section(
             "Explaining", "For [`importances` and `report`](explaining.md).", CATALOG["explain"]
@@ -319,7 +324,7 @@ def reference_page() -> str:
         ),
         section(
             "Resources of training",
-            "For `train` and a workflow's `fit`, beside those above.",
+            "For `train`, `tune`, `cross_validate` and a workflow's `fit`, beside those above.",
             own_resources("train_resources"),
         ),
         section(

@@ -33,6 +33,29 @@ Model train(const char* name, const nb::dict& options, const Workflow* workflow,
   return *model;
 }
 
+nb::tuple search(const char* name, const nb::dict& options, const nb::dict& search_options,
+                 const Workflow* workflow, const Dataset& data, const Dataset* validation_data,
+                 const nb::dict& keywords) {
+  const Tuner tuner(make_tunable(name, to_json(options)), options_of<TuneOptions>(search_options));
+  auto resources = options_of<TrainResources>(keywords);
+  std::optional<Tuned> tuned;
+  supervise(resources, OnTerminate::kStopFirst,
+            [&] { tuned.emplace(tuner.run(workflow, data, validation_data, resources)); });
+  return nb::make_tuple(tuned->model, to_str(to_text(tuned->table)));
+}
+
+nb::str score_folds(const char* name, const nb::dict& options, nb::handle folds,
+                    const Dataset& data, const nb::dict& keywords) {
+  const TunableLearner learner = make_tunable(name, to_json(options));
+  const auto count = options_from_json<TuneOptions>({{"folds", to_json(folds)}}).folds;
+  auto resources = options_of<TrainResources>(keywords);
+  Json scores;
+  supervise(resources, OnTerminate::kStopFirst, [&] {
+    scores = cross_validate(learner, count.value_or(kDefaultFolds), data, resources);
+  });
+  return to_str(to_text(scores));
+}
+
 Model load(nb::handle path, const nb::dict& keywords) {
   const std::string folder = to_bytes(path);
   auto resources = options_of<ServeResources>(keywords);
@@ -207,6 +230,10 @@ void bind_model(nb::module_& module) {
   module.def("check_learner", check_learner);
   module.def("train", train, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg(), nb::arg());
+  module.def("tune", search, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg().none(), nb::arg());
+  module.def("cross_validate", score_folds, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg());
 }
 
 }  // namespace headrace::python

@@ -27,6 +27,7 @@ from ._model import Model
 from ._schema import Tags
 from ._table import EmbeddingTable
 from ._table_checkpoint import TableCheckpoint
+from ._tuning import Tuning
 from ._workflow import Workflow
 
 __version__: str = _native.version
@@ -50,6 +51,7 @@ __all__ = [
     "SnapshotError",
     "TableCheckpoint",
     "Tags",
+    "Tuning",
     "WideAndDeep",
     "WorkerError",
     "Workflow",

@@ -28,6 +28,7 @@ LEARNERS = {learner["name"]: _by_name(learner["options"]) for learner in CATALOG
 RESOURCES = _by_name(CATALOG["resources"])
 TRAIN_RESOURCES = _by_name(CATALOG["train_resources"])
 SERVE_RESOURCES = _by_name(CATALOG["serve_resources"])
+TUNE = _by_name(CATALOG["tune"])
 EVALUATE = _by_name(CATALOG["evaluate"])
 READ = _by_name(CATALOG["read"])
 LOADER = _by_name(CATALOG["loader"])

@@ -146,6 +146,24 @@ def train(
     /,
     whole_process: bool,
 ) -> Model: ...
+def tune(
+    name: str,
+    options: dict[str, object],
+    search: dict[str, object],
+    workflow: Workflow | None,
+    data: Dataset,
+    validation_data: Dataset | None,
+    resources: dict[str, object],
+    /,
+) -> tuple[Model, str]: ...
+def cross_validate(
+    name: str,
+    options: dict[str, object],
+    folds: object,
+    data: Dataset,
+    resources: dict[str, object],
+    /,
+) -> str: ...
 def ensemble(models: list[Model], weights: list[float], /) -> Model: ...
 def check_optimizer(options: dict[str, Any], /) -> None: ...
 def shard_of(keys: Any, num_shards: int, out: NDArray[np.int32], /) -> None: ...

@@ -56,6 +56,24 @@ class ServeResources(Resources, total=False):
     timeout: float | None
 
 
+class TuneKeywords(TrainResources, total=False):
+    """How to search.
+
+    Args:
+        trials: Most sets of options to try. The first is the learner's own. By default 30.
+        space: The options to vary, each with a list of choices or a range: as JSON, or the path of
+            a JSON file. By default, the main ones that are not set.
+        folds: Judge a trial by its mean over this many folds. By default it is judged on the
+            validation rows of train, or on 5 folds if there are none.
+        finish_trials: Run every trial to its end, however poorly it starts.
+    """
+
+    trials: int | None
+    space: Mapping[str, Any] | str | PathLike[str] | None
+    folds: int | None
+    finish_trials: bool | None
+
+
 class EvaluateKeywords(Resources, total=False):
     """How to evaluate.
 

@@ -15,11 +15,11 @@
 #include "forest/booster.h"
 #include "forest/forest.h"
 #include "forest/random/averaged_trees.h"
+#include "forest/trainers.h"
 #include "forest/training_cache.h"
 #include "headrace/gradient_boosted_trees.h"
 #include "headrace/loader.h"
 #include "headrace/random_forest.h"
-#include "model/learner.h"
 #include "neural/neural_model.h"
 #include "runtime/ranks.h"
 
@@ -36,6 +36,9 @@ struct Entry {
   std::unique_ptr<Learner> (*make)(const Json& options);
   std::shared_ptr<const Predictor> (*load)(ModelInfo info, const Snapshot& snapshot,
                                            const RequireMemory& require);
+  // Null for a learner that cannot be tuned.
+  std::unique_ptr<Trainer> (*open)(const TrainerInputs& inputs) = nullptr;
+  Json (*default_space)(const Json& options) = nullptr;
 };
 
 template <class L, class Options>
@@ -47,10 +50,11 @@ constexpr Entry kLearners[] = {
     {kGbtName, "GradientBoostedTrees",
      "Gradient boosted trees, for classification, regression and ranking.",
      describe_options<GradientBoostedTreesOptions>,
-     make<GradientBoostedTrees, GradientBoostedTreesOptions>, Forest::load},
+     make<GradientBoostedTrees, GradientBoostedTreesOptions>, Forest::load, open_boosting,
+     boosting_space},
     {kRandomForestName, "RandomForest", "A random forest, for classification and regression.",
      describe_options<RandomForestOptions>, make<RandomForest, RandomForestOptions>,
-     AveragedTrees::load},
+     AveragedTrees::load, open_random_forest, random_forest_space},
     {kWideDeepName, "WideAndDeep",
      "A Wide&Deep network with an embedding for each id, for recommenders and click models.",
      describe_options<WideAndDeepOptions>, make<WideAndDeep, WideAndDeepOptions>,
@@ -139,6 +143,7 @@ Json describe_catalog() {
           {"resources", describe_options<Resources>()},
           {"train_resources", describe_options<TrainResources>()},
           {"serve_resources", describe_options<ServeResources>()},
+          {"tune", describe_options<TuneOptions>()},
           {"evaluate", describe_options<EvaluateOptions>()},
           {"explain", describe_options<ExplainOptions>()},
           {"read", describe_options<ReadOptions>()},
@@ -162,6 +167,29 @@ std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options
   for (const Entry& entry : kLearners) names.emplace_back(entry.name);
   fail<OptionError>("learner is {}, but must be one of {}.{}", quote(name), quote_list(names),
                     suggest(name, names));
+}
+
+TunableLearner make_tunable(std::string_view name, const Json& options) {
+  make_learner(name, options);
+  const Entry& entry = *find_learner(name);
+  if (entry.open == nullptr) {
+    fail<OptionError>(
+        "Learner {} ({}) cannot be tuned or cross-validated, which is for the forests. Call train "
+        "in a loop, or from a tuner such as Optuna.",
+        quote(name), entry.class_name);
+  }
+  Json given = Json::object();
+  for (const auto& [option, value] : options.items()) {
+    if (!value.is_null()) given[option] = value;
+  }
+  return {.name = std::string(name),
+          .fields = entry.describe(),
+          .options = given,
+          .default_space = entry.default_space(given),
+          .held_fixed = options_held_fixed(),
+          .check = [&entry](const Json& tried) { entry.make(tried); },
+          .open = entry.open,
+          .load = entry.load};
 }
 
 Model Model::load(const std::string& path, const ServeResources& resources) {
@@ -203,9 +231,8 @@ Json inspect(const std::string& path, const ReadOptions& options, const Resource
   return Json::parse(Dataset(path, options).describe(resources));
 }
 
-Model train_and_save(const Learner& learner, const Workflow* workflow, const Dataset& data,
-                     const Dataset* validation_data, const std::string& output,
-                     TrainResources resources) {
+void train_and_save(const std::string& output, TrainResources resources,
+                    const std::function<Model(const TrainResources&)>& train) {
   std::string folder = output;
   const auto files = file_system_for(folder, resources.scratch);
   const bool own_checkpoint = resources.checkpoint.empty();
@@ -215,16 +242,15 @@ Model train_and_save(const Learner& learner, const Workflow* workflow, const Dat
   refuse_inside(folder, "scratch", resources.scratch);
   check_options(resources);
   const auto comm = communicator_for(resources.workers, resources.stop);
-  std::optional<Model> model;
   comm->together("for training", [&] {
     if (Communicator alone; comm->rank() == 0) {
       const SnapshotWriter trial(*files, alone, folder, kModelKind);
     }
-    model = train_with(learner, workflow, data, validation_data, resources);
-    if (comm->rank() == 0) save_model(*model, *files, folder);
+    const Model model = train(resources);
+    if (comm->rank() == 0) save_model(model, *files, folder);
     comm->barrier();
   });
-  if (comm->rank() != 0) return *model;
+  if (comm->rank() != 0) return;
   Progress progress(resources.quiet, resources.on_message);
   progress.info(fmt::format("Saved the model in {}.", quote(folder)));
   try {
@@ -232,7 +258,6 @@ Model train_and_save(const Learner& learner, const Workflow* workflow, const Dat
   } catch (const Error& error) {
     progress.warn(fmt::format("The checkpoint was not removed. {}", error.what()));
   }
-  return *model;
 }
 
 }  // namespace headrace

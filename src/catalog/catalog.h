@@ -2,12 +2,14 @@
 // need not know any learner.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "core/json.h"
 #include "headrace/learner.h"
+#include "model/tuning.h"
 
 namespace headrace {
 
@@ -19,16 +21,20 @@ Json describe_catalog();
 /// Throws OptionError for an unknown learner, an unknown option or a bad value.
 std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options);
 
+/// For `tune` and `cross_validate`. Throws OptionError as `make_learner` does, and for a learner
+/// that they do not take.
+TunableLearner make_tunable(std::string_view name, const Json& options);
+
 /// `Model::load`, which first refuses a model that does not fit the budget.
 Model load_model_within(const std::string& path, const Resources& resources);
 
 /// Describes what is at `path`. Its "kind" is "data", "model", "workflow" or the like.
 Json inspect(const std::string& path, const ReadOptions& options, const Resources& resources);
 
-/// The `train` command. Refuses an unusable `output` before it trains. Unless `resources` name
-/// another folder it checkpoints in `output`.checkpoint, which goes once the model is saved.
-Model train_and_save(const Learner& learner, const Workflow* workflow, const Dataset& data,
-                     const Dataset* validation_data, const std::string& output,
-                     TrainResources resources);
+/// The `train` and `tune` commands. Refuses an unusable `output` before it calls `train`. Unless
+/// `resources` name another folder it checkpoints in `output`.checkpoint, which goes once the model
+/// is saved.
+void train_and_save(const std::string& output, TrainResources resources,
+                    const std::function<Model(const TrainResources&)>& train);
 
 }  // namespace headrace

@@ -87,6 +87,7 @@ struct FormatFlags {
 };
 
 Command train_command();
+Command tune_command();
 Command predict_command();
 Command evaluate_command();
 Command inspect_command();

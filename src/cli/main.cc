@@ -24,9 +24,9 @@ std::string overview(const std::vector<Command>& commands) {
 
 void dispatch(std::span<const std::string> words) {
   const std::vector<Command> commands = {
-      train_command(),    predict_command(),   evaluate_command(),
-      inspect_command(),  report_command(),    export_command(),
-      ensemble_command(), transform_command(), run_command()};
+      train_command(),     tune_command(),   predict_command(), evaluate_command(),
+      inspect_command(),   report_command(), export_command(),  ensemble_command(),
+      transform_command(), run_command()};
   std::vector<std::string> names;
   names.reserve(commands.size());
   for (const Command& command : commands) names.push_back(command.name);

@@ -1,7 +1,10 @@
+#include "cli/train.h"
+
 #include <fmt/core.h>
 
 #include "catalog/catalog.h"
 #include "cli/command.h"
+#include "model/learner.h"
 
 namespace headrace::cli {
 namespace {
@@ -31,24 +34,12 @@ struct TrainFlags {
 };
 
 void train(const Arguments& arguments) {
-  const auto flags = arguments.options<TrainFlags>();
-  const auto resources = arguments.resources<TrainResources>();
-  const Json learners = describe_catalog()["learners"];
-  // Another learner's option is passed on too, to be refused.
-  Json options = Json::object();
-  for (const Json& learner : learners) options.update(arguments.among(learner["options"]));
-  const auto learner = make_learner(
-      flags.learner.empty() ? learners[0]["name"].get<std::string>() : flags.learner, options);
-  if (runs_on_workers("train", arguments, resources.workers)) return;
-
-  const auto reading = arguments.options<ReadOptions>();
-  const Dataset data(arguments.operands, reading);
-  std::optional<Dataset> validation_data;
-  if (!flags.validation_data.empty()) validation_data.emplace(flags.validation_data, reading);
-  std::optional<Workflow> workflow;
-  if (!flags.workflow.empty()) workflow = Workflow::load(flags.workflow);
-  train_and_save(*learner, workflow ? &*workflow : nullptr, data,
-                 validation_data ? &*validation_data : nullptr, flags.output, resources);
+  const TrainCall call(arguments);
+  const auto learner = make_learner(call.learner, call.options);
+  call.run("train", [&](const Workflow* workflow, const Dataset& data,
+                        const Dataset* validation_data, const TrainResources& resources) {
+    return train_with(*learner, workflow, data, validation_data, resources);
+  });
 }
 
 // Where the learners differ in what an option means, its help has the words of each.
@@ -74,6 +65,31 @@ Json shared_options(const Json& learners) {
 }
 
 }  // namespace
+
+TrainCall::TrainCall(const Arguments& arguments)
+    : arguments(arguments), learner(arguments.options<TrainFlags>().learner) {
+  const Json learners = describe_catalog()["learners"];
+  if (learner.empty()) learner = learners[0]["name"];
+  // Another learner's option is passed on too, to be refused.
+  for (const Json& each : learners) options.update(arguments.among(each["options"]));
+}
+
+void TrainCall::run(const std::string& command, const Work& work) const {
+  const auto flags = arguments.options<TrainFlags>();
+  const auto resources = arguments.resources<TrainResources>();
+  if (runs_on_workers(command, arguments, resources.workers)) return;
+
+  const auto reading = arguments.options<ReadOptions>();
+  const Dataset data(arguments.operands, reading);
+  std::optional<Dataset> validation_data;
+  if (!flags.validation_data.empty()) validation_data.emplace(flags.validation_data, reading);
+  std::optional<Workflow> workflow;
+  if (!flags.workflow.empty()) workflow = Workflow::load(flags.workflow);
+  train_and_save(flags.output, resources, [&](const TrainResources& with_checkpoint) {
+    return work(workflow ? &*workflow : nullptr, data,
+                validation_data ? &*validation_data : nullptr, with_checkpoint);
+  });
+}
 
 Command train_command() {
   const Json learners = describe_catalog()["learners"];

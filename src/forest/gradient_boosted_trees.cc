@@ -8,7 +8,10 @@
 #include "forest/groups.h"
 #include "forest/init_forest.h"
 #include "forest/preparation.h"
+#include "forest/scoring.h"
+#include "forest/shared_rows.h"
 #include "forest/target_statistics.h"
+#include "forest/trainers.h"
 #include "model/learner.h"
 #include "model/roles.h"
 #include "runtime/ranks.h"
@@ -112,7 +115,168 @@ void warn_without_splits(Progress& progress, std::span<const Tree> trees, const 
       options.min_examples.value_or(1)));
 }
 
+void settle(Context& context, Options& options, TrainingData& data) {
+  data.label.parameter = objective_of(options).second;
+  const bool splits_groups = !options.group.empty() && !options.validation_ratio &&
+                             data.tables.size() == 1 && !data.tables[0].held_out;
+  if (splits_groups && has_few_groups(context, data)) options.validation_ratio = 0;
+  resolve(options, data);
+}
+
+// Rows must have been held out.
+void arrange(Context& context, const Options& options, TrainingData& data) {
+  sort_by_group(context, data);
+  add_statistics(context, data, options.seed,
+                 Booster::least_memory(data.tables[0].bins.layout.features, data.label, options));
+}
+
+StepNames step_names(const Options& options, const Label& label) {
+  return {"Boosting", static_cast<uint64_t>(options.num_trees.value_or(0)),
+          label.outputs() > 1 ? "rounds" : "trees", "num_trees"};
+}
+
+ModelInfo info_of(const Options& options, const TrainingData& data) {
+  return {.learner = std::string(kGbtName),
+          .options = std::make_shared<Json>(options_to_json(options)),
+          .rows = data.all_rows,
+          .label = data.label};
+}
+
+Options checked(const Json& options) {
+  return GradientBoostedTrees(options_from_json<Options>(options)).options();
+}
+
+size_t bytes_of(std::span<const Tree> trees) {
+  size_t bytes = 0;
+  for (const Tree& tree : trees) bytes += Tree::memory_bytes(tree.nodes().size());
+  return bytes;
+}
+
+class BoostingTrainer final : public Trainer {
+ public:
+  BoostingTrainer(const TrainerInputs& inputs, Options options)
+      : context_(inputs.context), rows_(inputs, plan_reading(options, std::nullopt)) {
+    TrainingData data = rows_.open();
+    facts_ = rows_.facts(data);
+    settle(context_, options, data);
+    if (!options.metric.empty()) facts_.validation = describe_validation(options);
+  }
+
+  const TrainerFacts& facts() const override { return facts_; }
+  uint64_t deal_folds(int folds) override { return rows_.deal_folds(folds); }
+
+  Fitted fit(const Json& given, const Watch& watch) override {
+    Options options = checked(given);
+    TrainingData data = rows_.open();
+    settle(context_, options, data);
+    hold_out_rows(context_, data, options);
+    arrange(context_, options, data);
+    Booster booster(context_, data, options, 0);
+    const History& history = booster.history();
+    const auto score = [&] {
+      return options.early_stopping_rounds > 0 ? history.values()[history.best_steps() - 1]
+                                               : history.values().back();
+    };
+    // Small steps need more rounds to get as far, so trials are compared by the way they have come.
+    const bool is_whole = run_watched(context_, booster, step_names(options, data.label), [&] {
+      const double way = static_cast<double>(booster.steps_done()) * options.learning_rate;
+      return !watch || watch(way / kWayToFirstCheck, score());
+    });
+    ModelInfo info = info_of(options, data);
+    Fitted fitted{.options = *info.options, .trees = booster.steps_done()};
+    if (!options.metric.empty()) {
+      fitted.score = score();
+      info.history[options.metric] = history.values();
+    }
+    if (!is_whole) return fitted;
+    std::vector<Tree> trees = booster.take_trees();
+    fitted.trees = trees.size() / data.label.outputs();
+    fitted.model_bytes = bytes_of(trees) + data.reservation.bytes();
+    const auto initial = booster.initial_scores();
+    fitted.model.emplace(Forest::make(std::move(info), std::move(data.features),
+                                      {initial.begin(), initial.end()}, std::move(trees)));
+    return fitted;
+  }
+
+  ScoredFold score_fold(const Json& given, int fold) override {
+    Options options = checked(given);
+    TrainingData data = rows_.open_without(fold);
+    settle(context_, options, data);
+    hold_out_rows(context_, data, options);
+    ScoredFold scored{.options = options_to_json(options)};
+    if (!rows_.holds_out_beside(data, fold)) {
+      options.metric.clear();
+      options.num_trees = checked(given).num_trees.value_or(kTreesWithout);
+    }
+    rows_.add_fold(data, fold);
+    arrange(context_, options, data);
+    const LabelledRows table = rows_.take_fold(data);
+    options.validation_ratio = 0;  // Or the fold would be reported as a part of that share.
+    options.validation_group.clear();
+    std::vector<Tree> trees;
+    std::vector<float> initial;
+    {
+      Booster booster(context_, data, options, 0);
+      run_watched(context_, booster, step_names(options, data.label), {});
+      trees = booster.take_trees();
+      initial.assign(booster.initial_scores().begin(), booster.initial_scores().end());
+    }
+    context_.share_memory(0, data.tables[0].stores());
+    const Reservation held = context_.budget().reserve(bytes_of(trees), "hold the trees");
+    scored.trees = trees.size() / initial.size();
+    scored.metrics = measure(data.label, table, initial, trees);
+    return scored;
+  }
+
+ private:
+  // In rounds times the learning rate.
+  static constexpr double kWayToFirstCheck = 3;
+
+  Metrics measure(const Label& label, const LabelledRows& table, std::span<const float> initial,
+                  std::span<const Tree> trees) {
+    const size_t outputs = label.outputs();
+    const size_t scored_bytes = LabelledRows::scored_row_bytes(outputs);
+    const size_t each = (label.is_ranking() ? kGroupPassBytes : 0) +
+                        (table.bins.sparse ? table.bins.sparse->bytes_per_worker() : 0);
+    Budget& budget = context_.budget();
+    Evaluator evaluator(context_, label, reported_metrics(label), kFoldScoreBits);
+    Tiler tiler(context_, budget.available() / 4,
+                std::max(scoring_row_bytes(table.bins.layout.row_bytes()), scored_bytes));
+    tiler.limit_workers(context_.workers_within(budget.available() / 2, each));
+    const Reservation passes = budget.reserve(tiler.workers() * each, "score a fold");
+    const auto scores = context_.make_store(outputs * table.rows() * sizeof(float));
+    scores->keep_in_memory(budget.available() / 2);
+    fill_scores(tiler, initial, table.rows(), *scores);
+    add_trees(tiler, trees, outputs, table.bins, *scores);
+    tiler.run(table.rows(), scored_bytes, [&](const Tile& tile) {
+      if (table.groups) {
+        TileGroups(table, *scores, tile).for_each([&](const ScoredRows& group, size_t, bool is_in) {
+          if (is_in) evaluator.add_group(tile.worker, group);
+        });
+        return;
+      }
+      ScoredTile open = table.read(tile, *scores, outputs);
+      evaluator.add(tile.worker, open.rows(0, tile.rows), open.held_out());
+    });
+    return evaluator.finish();
+  }
+
+  Context& context_;
+  SharedRows rows_;
+  TrainerFacts facts_;
+};
+
 }  // namespace
+
+std::unique_ptr<Trainer> open_boosting(const TrainerInputs& inputs) {
+  const Options options = checked(inputs.options);
+  if (!options.init_model.empty()) {
+    fail<OptionError>(
+        "init_model is set, but it may have learned from the rows that would judge the new trees. "
+        "Drop it, or call train with validation_data.");
+  }
+  return std::make_unique<BoostingTrainer>(inputs, options);
+}
 
 GradientBoostedTrees::GradientBoostedTrees(Options options) : options_(std::move(options)) {
   check_options(options_);
@@ -139,11 +303,7 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
 
   TrainingData binned = prepare_rows(context, data, validation_data, plan_reading(options, init),
                                      resources, checkpoint);
-  binned.label.parameter = objective_of(options).second;
-  const bool splits_groups = !options.group.empty() && !options.validation_ratio &&
-                             binned.tables.size() == 1 && !binned.tables[0].held_out;
-  if (splits_groups && has_few_groups(context, binned)) options.validation_ratio = 0;
-  resolve(options, binned);
+  settle(context, options, binned);
   context.progress().info(describe_validation(options));
   hold_out_rows(context, binned, options);
   if (init) {
@@ -151,23 +311,14 @@ Model GradientBoostedTrees::fit(Context& context, const Dataset& data,
                 std::array{&data.source(),
                            validation_data != nullptr ? &validation_data->source() : nullptr});
   }
-  sort_by_group(context, binned);
-  add_statistics(
-      context, binned, options.seed,
-      Booster::least_memory(binned.tables[0].bins.layout.features, binned.label, options));
+  arrange(context, options, binned);
 
   Booster booster(context, binned, options, init ? init->rounds() : 0);
-  const std::string unit = binned.label.outputs() > 1 ? "rounds" : "trees";
-  checkpoint.run(
-      booster,
-      {"Boosting", static_cast<uint64_t>(options.num_trees.value_or(0)), unit, "num_trees"},
-      to_compare(options, true), data_identity(binned));
+  const StepNames names = step_names(options, binned.label);
+  checkpoint.run(booster, names, to_compare(options, true), data_identity(binned));
 
-  ModelInfo info{.learner = std::string(kGbtName),
-                 .options = std::make_shared<Json>(options_to_json(options)),
-                 .rows = binned.all_rows,
-                 .label = binned.label};
-  booster.history().report(context.progress(), unit, info.history);
+  ModelInfo info = info_of(options, binned);
+  booster.history().report(context.progress(), names.unit, info.history);
   std::vector<Tree> trees = booster.take_trees();
   if (init) init->join(binned.features, trees);
   warn_without_splits(context.progress(), trees, options);

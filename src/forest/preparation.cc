@@ -5,20 +5,23 @@
 #include "core/hash.h"
 #include "core/random.h"
 #include "forest/class_weights.h"
-#include "forest/training_cache.h"
 #include "model/validation.h"
 
 namespace headrace {
 
-TrainingData prepare_rows(Context& context, const Dataset& data, const Dataset* validation_data,
-                          const ReadingPlan& plan, const TrainResources& resources,
-                          const Checkpoint& checkpoint) {
+CachePlace cache_place(const TrainResources& resources, const Checkpoint& checkpoint) {
   CachePlace cache{resources.cache, !resources.cache.empty()};
   if (cache.shared) make_local_path("cache", cache.folder);
   if (!cache.shared) cache.folder = checkpoint.cache_folder();
+  return cache;
+}
+
+TrainingData prepare_rows(Context& context, const Dataset& data, const Dataset* validation_data,
+                          const ReadingPlan& plan, const TrainResources& resources,
+                          const Checkpoint& checkpoint) {
   TrainingData rows = load_training_data(
       context, data.source(), validation_data != nullptr ? &validation_data->source() : nullptr,
-      plan, cache);
+      plan, cache_place(resources, checkpoint));
   apply_class_weights(context, rows, plan.options.class_weights);
   return rows;
 }

@@ -3,11 +3,13 @@
 
 #include <functional>
 
-#include "forest/training_data.h"
+#include "forest/training_cache.h"
 #include "headrace/forest_options.h"
 #include "runtime/checkpoint.h"
 
 namespace headrace {
+
+CachePlace cache_place(const TrainResources& resources, const Checkpoint& checkpoint);
 
 /// Reads `data` through the cache that `resources` or `checkpoint` offer, and applies the class
 /// weights. `validation_data` may be null.

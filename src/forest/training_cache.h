@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <string>
 
 #include "forest/training_data.h"
@@ -19,6 +21,16 @@ struct CachePlace {
 /// another run costs only the time to read the source.
 TrainingData load_training_data(Context& context, Source& source, Source* validation,
                                 const ReadingPlan& plan, const CachePlace& place);
+
+/// Binned rows in open files, by the name of each part.
+using CachedParts = std::map<std::string, std::shared_ptr<File>>;
+
+/// `load_training_data` for many trainings. What `place` cannot keep goes to scratch files.
+CachedParts keep_training_data(Context& context, Source& source, Source* validation,
+                               const ReadingPlan& plan, const CachePlace& place);
+/// Reads no source and copies no row. What is done to the result leaves the parts as they are.
+TrainingData open_training_data(Context& context, const CachedParts& parts,
+                                const ReadingPlan& plan);
 
 /// Removes a cache that is not shared, and its folder.
 void remove_training_cache(FileSystem& files, const std::string& folder);

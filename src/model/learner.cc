@@ -35,15 +35,22 @@ Model train_with(const Learner& learner, const Workflow* workflow, const Dataset
         "model. Leave it out, or pass that model's.");
   }
   if (inherited && workflow == nullptr) workflow = &*inherited;
-  if (workflow == nullptr) return train_in_job(learner, data, validation_data, resources);
+  return train_behind(workflow, data, validation_data, resources,
+                      [&](const Dataset& rows, const Dataset* held_out) {
+                        return train_in_job(learner, rows, held_out, resources);
+                      });
+}
+
+Model train_behind(const Workflow* workflow, const Dataset& data, const Dataset* validation_data,
+                   const TrainResources& resources, const TrainOnRows& train) {
+  if (workflow == nullptr) return train(data, validation_data);
   // The folders are the learner's. A second fit gives the same workflow, so training resumes.
   TrainResources fitting = resources;
   fitting.checkpoint = fitting.cache = "";
   const Workflow fitted = workflow->is_fitted() ? *workflow : workflow->fit(data, fitting);
   std::optional<Dataset> held_out;
   if (validation_data != nullptr) held_out = fitted.transform(*validation_data, {}, resources);
-  return train_in_job(learner, transform_for_training(fitted, data, resources),
-                      held_out ? &*held_out : nullptr, resources)
+  return train(transform_for_training(fitted, data, resources), held_out ? &*held_out : nullptr)
       .with_workflow(fitted);
 }
 

@@ -2,6 +2,7 @@
 // simulated disks reach a learner.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "comm/communicator.h"
@@ -15,6 +16,11 @@ namespace headrace {
 /// into the model.
 Model train_with(const Learner& learner, const Workflow* workflow, const Dataset& data,
                  const Dataset* validation_data, const TrainResources& resources);
+
+using TrainOnRows = std::function<Model(const Dataset& data, const Dataset* validation_data)>;
+/// What `train_with` does with a workflow, around any way to train.
+Model train_behind(const Workflow* workflow, const Dataset& data, const Dataset* validation_data,
+                   const TrainResources& resources, const TrainOnRows& train);
 
 /// The workflow of the model in `folder`, which may be empty.
 std::optional<Workflow> workflow_of_model(std::string folder);

@@ -41,6 +41,7 @@ std::optional<Snapshot> Snapshot::share(std::optional<Snapshot> first, Communica
   if (head.is_null()) return std::nullopt;
   if (comm.rank() != 0) {
     first.emplace().folder_ = comm.broadcast("");
+    first->files_ = local_file_system().get();
     first->generation_ = head[0];
     first->version_ = head[1];
     first->meta_ = std::make_shared<Json>(head[2]);

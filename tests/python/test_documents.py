@@ -44,6 +44,7 @@ def test_the_python_page_runs_and_names_everything(clicks):
         "workflows.md",
         "wide-deep.md",
         "ranking.md",
+        "tuning.md",
     ],
 )
 def test_a_page_of_python_runs(clicks, page):
@@ -67,9 +68,8 @@ def test_links_lead_to_pages_and_headings():
 
 
 def test_the_commands_pages_run(clicks):
-    commands = (
-        blocks("commands.md", "sh") + blocks("workers.md", "sh") + blocks("wide-deep.md", "sh")
-    )
+    pages = ["commands.md", "workers.md", "wide-deep.md", "tuning.md"]
+    commands = "".join(blocks(page, "sh") for page in pages)
     result = subprocess.run(["sh", "-ec", commands], env=ENVIRONMENT, **PIPES)
     assert result.returncode == 0, result.stderr
     assert len(hr.Dataset(clicks / "predictions.parquet")) == 1000

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _job
-from .._learners import _train_for_first
+from .._learners import _for_first, _train
 from .._model import Model
 from .._worker import SPARK_TASK
 from .._workflow import fit_for_first
@@ -30,7 +30,7 @@ def _take_checkpoint(resources: dict[str, Any]) -> bool:
 def train(name: str, options: dict[str, Any], rows: Staged, resources: dict[str, Any]) -> Any:
     whole_process = _take_checkpoint(resources)
     data, held_out = rows.train.open(), rows.validation and rows.validation.open()
-    return _train_for_first(name, options, None, data, held_out, resources, whole_process)
+    return _for_first(_train, name, options, None, data, held_out, resources, whole_process)
 
 
 def fit_workflow(task: bytes, resources: dict[str, Any]) -> Any:
