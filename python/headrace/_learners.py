@@ -80,7 +80,7 @@ class Learner:
     ) -> Tuning:
         """Search for better options, and return the best model with a table of the trials.
 
-        The rows are binned once. The same rows, options and ``seed`` give the same result.
+        A forest bins the rows once. The same rows, options and ``seed`` give the same result.
 
         Args:
             data: A ``Dataset``, or anything that one can be made from.
@@ -90,7 +90,7 @@ class Learner:
                 ``train``. With a ``checkpoint`` folder, the same call goes on after a crash.
 
         Raises:
-            OptionError: If the space cannot be searched, or the learner is not a forest.
+            OptionError: If the space cannot be searched, or ``init_model`` is set.
 
         Example:
             >>> space = {"max_depth": [4, 6, 8], "l2": {"low": 0.1, "high": 10, "log": True}}

@@ -319,8 +319,10 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
             or 15 with max_leaves.
         max_leaves: Grow each tree best first, by the splits with most gain, to this many leaves.
         learning_rate: Share of each tree's correction that is kept. By default 0.05.
-        subsample: Share of the rows that each round learns from. By default 0.8, or 0.5 for a table
-            under 1,000 rows.
+        subsample: Share of the rows that each round learns from. By default 0.8, 0.2 with sampling
+            minimal_variance, or 0.5 for a table under 1,000 rows.
+        sampling: How subsample chooses rows. minimal_variance prefers large gradients, and grows
+            each tree on a copy of its sample, which is much faster on large tables.
         colsample_bytree: Share of the features that each tree may use. By default 0.8.
         colsample_bynode: Share of a tree's features that each split may use. By default 1, or 0.4
             for a table under 1,000 rows.
@@ -377,6 +379,7 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
     max_leaves: int | None
     learning_rate: float | None
     subsample: float | None
+    sampling: Literal["uniform", "minimal_variance"] | None
     colsample_bytree: float | None
     colsample_bynode: float | None
     min_examples: int | None

@@ -26,7 +26,7 @@ class Tuning:
         folds: Over how many a score is the mean, or None if it is of validation rows.
         best_trial: Its place in ``trials``.
         best_options: The learner's own options with those of the best trial, for a new learner.
-        trials: A dict for each, with ``trial``, ``score``, ``stopped``, ``trees`` and its value
+        trials: A dict for each, with ``trial``, ``score``, ``stopped``, ``steps`` and its value
             for each option of the space. ``pandas.DataFrame(trials)`` makes a table of them.
     """
 

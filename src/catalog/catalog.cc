@@ -21,6 +21,7 @@
 #include "headrace/loader.h"
 #include "headrace/random_forest.h"
 #include "neural/neural_model.h"
+#include "neural/trials.h"
 #include "runtime/ranks.h"
 
 namespace headrace {
@@ -36,9 +37,10 @@ struct Entry {
   std::unique_ptr<Learner> (*make)(const Json& options);
   std::shared_ptr<const Predictor> (*load)(ModelInfo info, const Snapshot& snapshot,
                                            const RequireMemory& require);
-  // Null for a learner that cannot be tuned.
-  std::unique_ptr<Trainer> (*open)(const TrainerInputs& inputs) = nullptr;
-  Json (*default_space)(const Json& options) = nullptr;
+  std::unique_ptr<Trainer> (*open)(const TrainerInputs& inputs);
+  Json (*default_space)(const Json& options);
+  std::vector<std::string> (*held_fixed)();
+  bool has_folds;
 };
 
 template <class L, class Options>
@@ -51,14 +53,14 @@ constexpr Entry kLearners[] = {
      "Gradient boosted trees, for classification, regression and ranking.",
      describe_options<GradientBoostedTreesOptions>,
      make<GradientBoostedTrees, GradientBoostedTreesOptions>, Forest::load, open_boosting,
-     boosting_space},
+     boosting_space, forest_options_held_fixed, true},
     {kRandomForestName, "RandomForest", "A random forest, for classification and regression.",
      describe_options<RandomForestOptions>, make<RandomForest, RandomForestOptions>,
-     AveragedTrees::load, open_random_forest, random_forest_space},
+     AveragedTrees::load, open_random_forest, random_forest_space, forest_options_held_fixed, true},
     {kWideDeepName, "WideAndDeep",
      "A Wide&Deep network with an embedding for each id, for recommenders and click models.",
-     describe_options<WideAndDeepOptions>, make<WideAndDeep, WideAndDeepOptions>,
-     NeuralModel::load},
+     describe_options<WideAndDeepOptions>, make<WideAndDeep, WideAndDeepOptions>, NeuralModel::load,
+     open_network, network_space, network_options_held_fixed, false},
 };
 
 const Entry* find_learner(std::string_view name) {
@@ -172,21 +174,21 @@ std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options
 TunableLearner make_tunable(std::string_view name, const Json& options) {
   make_learner(name, options);
   const Entry& entry = *find_learner(name);
-  if (entry.open == nullptr) {
-    fail<OptionError>(
-        "Learner {} ({}) cannot be tuned or cross-validated, which is for the forests. Call train "
-        "in a loop, or from a tuner such as Optuna.",
-        quote(name), entry.class_name);
-  }
   Json given = Json::object();
   for (const auto& [option, value] : options.items()) {
     if (!value.is_null()) given[option] = value;
+  }
+  if (!given.value("init_model", "").empty()) {
+    fail<OptionError>(
+        "init_model is set, but it may have learned from the rows that would judge the new models. "
+        "Drop it, or call train with validation_data.");
   }
   return {.name = std::string(name),
           .fields = entry.describe(),
           .options = given,
           .default_space = entry.default_space(given),
-          .held_fixed = options_held_fixed(),
+          .held_fixed = entry.held_fixed(),
+          .has_folds = entry.has_folds,
           .check = [&entry](const Json& tried) { entry.make(tried); },
           .open = entry.open,
           .load = entry.load};

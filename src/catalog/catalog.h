@@ -21,8 +21,8 @@ Json describe_catalog();
 /// Throws OptionError for an unknown learner, an unknown option or a bad value.
 std::unique_ptr<Learner> make_learner(std::string_view name, const Json& options);
 
-/// For `tune` and `cross_validate`. Throws OptionError as `make_learner` does, and for a learner
-/// that they do not take.
+/// For `tune` and `cross_validate`. Throws OptionError as `make_learner` does, and for an
+/// `init_model`.
 TunableLearner make_tunable(std::string_view name, const Json& options);
 
 /// `Model::load`, which first refuses a model that does not fit the budget.

@@ -30,7 +30,7 @@ Json random_forest_space(const Json& options) {
           {"colsample_bynode", log_range(0.05, 0.8)}};
 }
 
-std::vector<std::string> options_held_fixed() {
+std::vector<std::string> forest_options_held_fixed() {
   std::vector<std::string> names = {
       "group",           "loss",       "quantile",         "huber_delta", "tweedie_power",
       "ndcg_truncation", "init_model", "target_statistics"};

@@ -183,14 +183,14 @@ class BoostingTrainer final : public Trainer {
       return !watch || watch(way / kWayToFirstCheck, score());
     });
     ModelInfo info = info_of(options, data);
-    Fitted fitted{.options = *info.options, .trees = booster.steps_done()};
+    Fitted fitted{.options = *info.options, .steps = booster.steps_done()};
     if (!options.metric.empty()) {
       fitted.score = score();
       info.history[options.metric] = history.values();
     }
     if (!is_whole) return fitted;
     std::vector<Tree> trees = booster.take_trees();
-    fitted.trees = trees.size() / data.label.outputs();
+    fitted.steps = trees.size() / data.label.outputs();
     fitted.model_bytes = bytes_of(trees) + data.reservation.bytes();
     const auto initial = booster.initial_scores();
     fitted.model.emplace(Forest::make(std::move(info), std::move(data.features),
@@ -223,7 +223,7 @@ class BoostingTrainer final : public Trainer {
     }
     context_.share_memory(0, data.tables[0].stores());
     const Reservation held = context_.budget().reserve(bytes_of(trees), "hold the trees");
-    scored.trees = trees.size() / initial.size();
+    scored.steps = trees.size() / initial.size();
     scored.metrics = measure(data.label, table, initial, trees);
     return scored;
   }
@@ -269,13 +269,7 @@ class BoostingTrainer final : public Trainer {
 }  // namespace
 
 std::unique_ptr<Trainer> open_boosting(const TrainerInputs& inputs) {
-  const Options options = checked(inputs.options);
-  if (!options.init_model.empty()) {
-    fail<OptionError>(
-        "init_model is set, but it may have learned from the rows that would judge the new trees. "
-        "Drop it, or call train with validation_data.");
-  }
-  return std::make_unique<BoostingTrainer>(inputs, options);
+  return std::make_unique<BoostingTrainer>(inputs, checked(inputs.options));
 }
 
 GradientBoostedTrees::GradientBoostedTrees(Options options) : options_(std::move(options)) {

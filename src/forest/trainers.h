@@ -17,6 +17,6 @@ Json boosting_space(const Json& options);
 Json random_forest_space(const Json& options);
 
 /// For `TunableLearner::held_fixed`, of either learner.
-std::vector<std::string> options_held_fixed();
+std::vector<std::string> forest_options_held_fixed();
 
 }  // namespace headrace

@@ -124,39 +124,46 @@ Fitted Search::fit_folds(Trial& trial) {
   const int folds = options_.folds.value_or(0);
   Fitted fitted;
   double sum = 0;
-  uint64_t trees = 0;
+  uint64_t steps = 0;
   for (int done = 1; done <= folds && !trial.is_stopped; ++done) {
     const ScoredFold fold = trainer_.score_fold(options_at(trial.point), done - 1);
     sum += fold.metrics.at(trainer_.facts().metric);
-    trees += fold.trees;
+    steps += fold.steps;
     fitted.options = fold.options;
     fitted.score = sum / done;
-    fitted.trees = trees / done;
+    fitted.steps = steps / done;
     trial.is_stopped = std::isnan(sum) || (done < folds && !passes_check(trial, fitted.score));
   }
   return fitted;
 }
 
+Fitted Search::judge(Trial& trial) try {
+  const Progress::Aside aside(context_.progress());
+  Fitted fitted = options_.folds ? fit_folds(trial) : fit(trial);
+  if (!std::isnan(fitted.score)) return fitted;
+  fail<DataError>(
+      "The rows that judge trial {} leave {} undefined: they are too few, of one class or "
+      "without weight. {}, or choose another metric.",
+      trials_.size(), trainer_.facts().metric,
+      options_.folds ? "Lower folds" : "Hold out more rows");
+} catch (const Diverged&) {
+  if (trials_.empty()) throw;
+  context_.progress().warn(fmt::format("Trial {} has diverged, and has no score.", trials_.size()));
+  trial.is_stopped = true;
+  return {};
+}
+
 void Search::step() {
   const std::string& metric = trainer_.facts().metric;
   Trial trial{.point = next_.value_or(SpacePoint()), .values = Json::object()};
-  Fitted fitted = [&] {
-    const Progress::Aside aside(context_.progress());
-    return options_.folds ? fit_folds(trial) : fit(trial);
-  }();
-  if (std::isnan(fitted.score)) {
-    fail<DataError>(
-        "The rows that judge trial {} leave {} undefined: they are too few, of one class or "
-        "without weight. {}, or choose another metric.",
-        trials_.size(), metric, options_.folds ? "Lower folds" : "Hold out more rows");
-  }
+  Fitted fitted = judge(trial);
   if (trial.point.empty()) {
     for (const std::string& name : space_.names()) trial.values[name] = fitted.options[name];
   } else {
     trial.values = space_.values_at(trial.point);
   }
   trial.score = fitted.score;
-  trial.trees = fitted.trees;
+  trial.steps = fitted.steps;
   const bool is_best =
       trials_.empty() || (!trial.is_stopped && is_better(trial.score, trials_[best_].score));
   if (is_best && fitted.model) {
@@ -189,6 +196,7 @@ void Search::save_best(SnapshotWriter& writer) const {
   write_info(info, model_->predictor().info());
   append("info", info.bytes());
   model_->predictor().save(append);
+  model_->predictor().save_tables(append);
   for (const auto& [name, file] : files) {
     file->sync();
     saved_model_.push_back({name, writer.generation(), file->size(), checksum(*file, {})});
@@ -203,7 +211,7 @@ void Search::save(SnapshotWriter& writer) const {
     out.put(to_text(trial.values));
     out.put(trial.score);
     out.put(trial.checks);
-    out.put(trial.trees);
+    out.put(trial.steps);
     out.put<uint8_t>(trial.is_stopped ? 1 : 0);
   }
   writer.append("trials", out.bytes());
@@ -219,9 +227,9 @@ void Search::restore(const Snapshot& snapshot) {
     trial.values = Json::parse(in.get<std::string>(), {}, false);
     trial.score = in.get<double>();
     trial.checks = in.get_vector<double>();
-    trial.trees = in.get<uint64_t>();
+    trial.steps = in.get<uint64_t>();
     trial.is_stopped = in.get<uint8_t>() != 0;
-    in.expect(trial.values.is_object() && !std::isnan(trial.score) &&
+    in.expect(trial.values.is_object() && (trial.is_stopped || !std::isnan(trial.score)) &&
                   trial.point.size() == (trials_.empty() ? 0 : space_.names().size()) &&
                   std::ranges::all_of(trial.point, [](double at) { return at >= 0 && at < 1; }),
               "a trial is not one of this search");
@@ -254,9 +262,9 @@ Tuned Search::take_result() {
   Json rows = Json::array();
   for (const Trial& trial : trials_) {
     Json row = {{"trial", rows.size()},
-                {"score", trial.score},
+                {"score", std::isnan(trial.score) ? Json() : Json(trial.score)},
                 {"stopped", trial.is_stopped},
-                {"trees", trial.trees}};
+                {"steps", trial.steps}};
     row.update(trial.values);
     rows.push_back(std::move(row));
   }

@@ -14,10 +14,11 @@ struct Trial {
   SpacePoint point;
   /// What it was trained with, for each option of the space.
   Json values;
+  /// NaN if it has diverged, which counts as a stop.
   double score = 0;
   /// Its score at each check that it came to.
   std::vector<double> checks;
-  uint64_t trees = 0;
+  uint64_t steps = 0;
   bool is_stopped = false;
 };
 
@@ -48,6 +49,7 @@ class Search final : public Resumable {
   Json options_at(const SpacePoint& point) const;
   Fitted fit(Trial& trial);
   Fitted fit_folds(Trial& trial);
+  Fitted judge(Trial& trial);
   void save_best(SnapshotWriter& writer) const;
 
   Context& context_;

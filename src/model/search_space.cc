@@ -76,7 +76,8 @@ SearchSpace::SearchSpace(const TunableLearner& learner, const std::string& given
     }
     if (std::ranges::count(learner.held_fixed, name) > 0) {
       fail<OptionError>(
-          "space names {}, which all trials must share, or their bins or their scores would not be "
+          "space names {}, which all trials must share, or their inputs or their scores would not "
+          "be "
           "alike. Set it as an option, and run a search for each value.",
           name);
     }

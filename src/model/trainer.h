@@ -22,6 +22,12 @@ using Metrics = std::map<std::string, double>;
 /// rises with the steps. From 1 on, trials with equal effort can be compared.
 using Watch = std::function<bool(double effort, double score)>;
 
+/// The options of a training have made its loss infinite. Every rank throws it at the same step.
+class Diverged : public DataError {
+ public:
+  using DataError::DataError;
+};
+
 /// The references must outlive the Trainer.
 struct TrainerInputs {
   Context& context;
@@ -43,7 +49,8 @@ struct TrainerFacts {
 struct Fitted {
   /// With the defaults that depend on the data filled in.
   Json options;
-  uint64_t trees = 0;
+  /// Rounds, trees or epochs: those that the model keeps, or that were done before a stop.
+  uint64_t steps = 0;
   double score = std::numeric_limits<double>::quiet_NaN();
   /// None if the watch has stopped it.
   std::optional<Model> model;
@@ -53,7 +60,7 @@ struct Fitted {
 
 struct ScoredFold {
   Json options;
-  uint64_t trees = 0;
+  uint64_t steps = 0;
   /// As `Evaluator::finish` gives them.
   Metrics metrics;
 };
@@ -67,10 +74,12 @@ class Trainer {
   /// Makes the model that `train` would. `watch` must be empty if there is no validation.
   virtual Fitted fit(const Json& options, const Watch& watch) = 0;
 
+  // For a learner that `has_folds`.
+
   /// Gives each row a fold, and returns a digest of that. Throws DataError if rows are too few.
-  virtual uint64_t deal_folds(int folds) = 0;
+  virtual uint64_t deal_folds(int folds);
   /// Trains on the other folds, and lets nothing see this one's labels before it is scored.
-  virtual ScoredFold score_fold(const Json& options, int fold) = 0;
+  virtual ScoredFold score_fold(const Json& options, int fold);
 };
 
 /// A learner with its options, as the catalog hands it to a search.
@@ -83,6 +92,7 @@ struct TunableLearner {
   Json default_space;
   /// The options that decide the rows, the bins or what a score means.
   std::vector<std::string> held_fixed;
+  bool has_folds = false;
   /// Throws OptionError for options that the learner refuses.
   std::function<void(const Json&)> check;
   std::unique_ptr<Trainer> (*open)(const TrainerInputs& inputs);

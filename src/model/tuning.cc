@@ -43,6 +43,12 @@ Json options_to_compare(const TunableLearner& learner, const Json& own) {
 }
 
 void check_folds_suit(const TunableLearner& learner, bool has_validation_data, bool has_workflow) {
+  if (!learner.has_folds) {
+    fail<OptionError>(
+        "Learner {} cannot be judged by folds, which are for the forests. Hold rows out with "
+        "validation_ratio or validation_data.",
+        quote(learner.name));
+  }
   if (has_validation_data) {
     fail<OptionError>("validation_data is given, so folds cannot be set too. Drop one.");
   }

@@ -40,7 +40,7 @@ struct TuneOptions {
 
 struct Tuned {
   Model model;
-  /// {metric, folds, best_trial, best_options, trials: [{trial, score, stopped, trees, ...}]},
+  /// {metric, folds, best_trial, best_options, trials: [{trial, score, stopped, steps, ...}]},
   /// where each trial goes on with its value for each option of the space.
   Json table;
 };

@@ -6,6 +6,7 @@
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "model/trainer.h"
 
 namespace headrace {
 namespace {
@@ -102,7 +103,7 @@ bool NeuralTrainer::finished() const {
 }
 
 void NeuralTrainer::refuse_divergence() const {
-  fail<DataError>(
+  fail<Diverged>(
       "The loss is no longer finite at batch {}, in epoch {}. Lower learning_rate (now {}) "
       "and embedding_learning_rate (now {}){}. Any checkpoint is from "
       "before this, and other options need discard_checkpoint or another folder.",

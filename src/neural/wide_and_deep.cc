@@ -8,6 +8,7 @@
 #include "model/learner.h"
 #include "model/roles.h"
 #include "neural/trainer.h"
+#include "neural/trials.h"
 #include "runtime/ranks.h"
 
 namespace headrace {
@@ -94,7 +95,103 @@ Json known_options(const WideAndDeepOptions& options) {
   return known;
 }
 
+void check_precision(const WideAndDeepOptions& options) {
+  if (options.precision == "bfloat16" && !Product::has_bfloat16()) {
+    fail<OptionError>(
+        "precision is 'bfloat16', which needs a CPU with AVX512-BF16 and a build with LIBXSMM. "
+        "Leave it unset.");
+  }
+}
+
+ModelInfo info_of(const WideAndDeepOptions& options, const NeuralData& data) {
+  return {.learner = std::string(kWideDeepName),
+          .options = std::make_shared<Json>(options_to_json(options)),
+          .rows = data.rows,
+          .label = data.schema.label};
+}
+
+WideAndDeepOptions checked(const Json& given) {
+  auto options = WideAndDeep(options_from_json<WideAndDeepOptions>(given)).options();
+  check_precision(options);
+  options.embedding_dim = options.embedding_dim.value_or(kDefaultDim);
+  return options;
+}
+
+class NetworkTrials final : public Trainer {
+ public:
+  NetworkTrials(const TrainerInputs& inputs, WideAndDeepOptions options)
+      : context_(inputs.context),
+        own_(std::move(options)),
+        data_(prepare_neural_data(context_, inputs.data, inputs.validation_data, own_, nullptr,
+                                  !inputs.resources.checkpoint.empty())),
+        facts_{*data_.identity, own_.metric, own_.metric.empty() ? "" : describe_validation(own_)} {
+  }
+
+  const TrainerFacts& facts() const override { return facts_; }
+
+  Fitted fit(const Json& given, const Watch& watch) override {
+    WideAndDeepOptions options = checked(given);
+    options.task = own_.task;
+    options.validation_ratio = own_.validation_ratio;
+    options.metric = own_.metric;
+    NeuralData data = data_;
+    data.schema.inputs.embedding_dim = options.embedding_dim.value_or(0);
+    resolve(options, data);
+    NeuralTrainer trainer(context_, data, options, nullptr);
+    const History& history = trainer.history();
+    const auto kept = [&] {
+      return options.early_stopping_rounds > 0 ? history.best_steps() : history.values().size();
+    };
+    const bool is_whole =
+        run_watched(context_, trainer, {"Training", trainer.most_steps(), "batches"}, [&] {
+          const auto epochs = static_cast<double>(history.values().size());
+          return epochs == 0 || watch(epochs, history.values()[kept() - 1]);
+        });
+    ModelInfo info = info_of(options, data);
+    info.history[options.metric] = history.values();
+    Fitted fitted{.options = *info.options,
+                  .steps = is_whole ? kept() : history.values().size(),
+                  .score = history.values()[kept() - 1]};
+    if (!is_whole) return fitted;
+    NeuralWeights weights = trainer.take_weights();
+    fitted.model_bytes = Network::memory_bytes(weights.network.shape()) +
+                         kNeuralTables * context_.comm().size() * SpillFile::kMostHeld;
+    fitted.model.emplace(
+        std::make_shared<NeuralModel>(std::move(info), data.schema, std::move(weights)));
+    return fitted;
+  }
+
+ private:
+  Context& context_;
+  WideAndDeepOptions own_;  // With what the data has settled of the label and of validation.
+  NeuralData data_;
+  TrainerFacts facts_;
+};
+
 }  // namespace
+
+std::unique_ptr<Trainer> open_network(const TrainerInputs& inputs) {
+  const WideAndDeepOptions options = checked(inputs.options);
+  choose_validation_ratio(options, 0, inputs.validation_data != nullptr);
+  return std::make_unique<NetworkTrials>(inputs, options);
+}
+
+Json network_space(const Json& /*options*/) {
+  return Json::parse(R"({
+    "embedding_dim": [8, 16, 32],
+    "hidden_units": [[64, 32], [128, 64], [256, 128, 64], [512, 256, 128]],
+    "cross_layers": [0, 1, 2],
+    "learning_rate": {"low": 0.0003, "high": 0.01, "log": true},
+    "embedding_learning_rate": {"low": 0.005, "high": 0.2, "log": true},
+    "embedding_dropout": {"low": 0, "high": 0.4}
+  })");
+}
+
+std::vector<std::string> network_options_held_fixed() {
+  std::vector<std::string> names = {"numerical", "crosses", "precision", "init_model", "max_age"};
+  for_each_field<LearnerOptions>([&](const auto& field) { names.emplace_back(field.name); });
+  return names;
+}
 
 WideAndDeep::WideAndDeep(WideAndDeepOptions options) : options_(std::move(options)) {
   check_options(options_);
@@ -110,11 +207,7 @@ Model WideAndDeep::fit(Context& context, const Dataset& data, const Dataset* val
                        const TrainResources& resources) const {
   choose_validation_ratio(options_, 0, validation_data != nullptr);  // Refuses a conflict early.
   check_ranks_agree(context.comm(), options_to_json(options_));
-  if (options_.precision == "bfloat16" && !Product::has_bfloat16()) {
-    fail<OptionError>(
-        "precision is 'bfloat16', which needs a CPU with AVX512-BF16 and a build with LIBXSMM. "
-        "Leave it unset.");
-  }
+  check_precision(options_);
   Checkpoint checkpoint(context, resources, std::string(kWideDeepName), known_options(options_),
                         fixed_options({}), Savers::kAllRanks);
   WideAndDeepOptions options = options_;
@@ -135,10 +228,7 @@ Model WideAndDeep::fit(Context& context, const Dataset& data, const Dataset* val
   checkpoint.run(trainer, {"Training", trainer.most_steps(), "batches", "what epochs allows"},
                  fixed_options(options), *prepared.identity);
 
-  ModelInfo info{.learner = std::string(kWideDeepName),
-                 .options = std::make_shared<Json>(options_to_json(options)),
-                 .rows = prepared.rows,
-                 .label = prepared.schema.label};
+  ModelInfo info = info_of(options, prepared);
   trainer.history().report(context.progress(), "epochs", info.history);
   return Model(
       std::make_shared<NeuralModel>(std::move(info), prepared.schema, trainer.take_weights()));

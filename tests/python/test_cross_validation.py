@@ -131,5 +131,5 @@ def test_folds_that_cannot_be_made_are_refused(table):
         cross_validate(table, validation_time="a")
     with pytest.raises(hr.DataError, match=r"only 2 values of 'flag'\. Lower folds"):
         cross_validate(table, validation_group="flag")
-    with pytest.raises(hr.OptionError, match="cannot be tuned or cross-validated"):
+    with pytest.raises(hr.OptionError, match="cannot be judged by folds"):
         hr.WideAndDeep(label="y").cross_validate(table)

@@ -47,7 +47,7 @@ def test_the_first_trial_is_the_learners_own_and_its_options_stay_fixed(table):
     tuning = tune(table, options=options, validation_data=held_out)
     own = Boosted(**options).train(table, held_out, quiet=True).describe()
     first = tuning.trials[0]
-    assert (first["score"], first["trees"]) == (own["best_value"], own["num_trees"])
+    assert (first["score"], first["steps"]) == (own["best_value"], own["num_trees"])
     assert (first["l2"], first["subsample"], tuning.folds) == (1, 0.8, None)
     assert "max_depth" not in first
     assert tuning.best_options["max_depth"] == 2
@@ -101,11 +101,37 @@ def test_poor_trials_stop_early_and_change_no_other(table, learner, options, fol
     stopped = [trial for trial in quick.trials if trial["stopped"]]
     assert stopped
     assert min(trial["trial"] for trial in stopped) >= 4
-    assert min(trial["trees"] for trial in stopped) <= check
+    assert min(trial["steps"] for trial in stopped) <= check
     assert not any(trial["stopped"] for trial in whole.trials)
     for trial, finished in zip(quick.trials, whole.trials, strict=True):
         assert (trial["score"] == finished["score"]) != trial["stopped"]
     assert not quick.trials[quick.best_trial]["stopped"]
+
+
+def test_a_network_is_tuned_and_goes_on_from_a_checkpoint(tmp_path):
+    rows, options = visits(3000), {"label": "y", "epochs": 3, "hidden_units": [16]}
+    tuning = tune(rows, hr.WideAndDeep, options, trials=10)
+    again = hr.WideAndDeep(**tuning.best_options).train(rows, quiet=True)
+    assert fingerprint(tuning.model) == fingerprint(again)
+    assert tuning.trials[tuning.best_trial]["score"] == again.describe()["best_value"]
+    assert {trial["steps"] for trial in tuning.trials if trial["stopped"]} & {1, 2}
+    for trials in (3, 10, 10):
+        resumed = tune(rows, hr.WideAndDeep, options, trials=trials, checkpoint=tmp_path)
+    assert resumed.trials == tuning.trials
+    assert (resumed.model.predict_proba(rows) == again.predict_proba(rows)).all()
+
+
+def test_a_trial_that_diverges_does_not_end_the_search(tmp_path):
+    rows = make_table(1500, label="regression")
+    options = {"label": "y", "epochs": 2, "cross_layers": 4}
+    for trials in (2, 3):
+        search = {"space": {"learning_rate": [1e9, 0.002]}, "trials": trials}
+        tuning = tune(rows, hr.WideAndDeep, options, checkpoint=tmp_path, **search)
+    by_rate = {trial["learning_rate"]: trial for trial in tuning.trials}
+    assert (by_rate[1e9]["score"], by_rate[1e9]["stopped"]) == (None, True)
+    assert by_rate[0.002]["score"] > 0
+    with pytest.raises(hr.DataError, match="no longer finite"):
+        tune(rows, hr.WideAndDeep, options | {"learning_rate": 1e9})
 
 
 def test_a_tiny_table_is_judged_by_the_mean_of_five_folds():
@@ -155,8 +181,8 @@ def test_a_bad_space_is_refused_before_the_data_is_looked_at(space, message):
 
 
 def test_what_cannot_be_searched_is_refused(table, model_path):
-    with pytest.raises(hr.OptionError, match=r"'wide-deep' .* cannot be tuned"):
-        hr.WideAndDeep(label="y").tune(table)
+    with pytest.raises(hr.OptionError, match="Hold rows out with validation_ratio"):
+        hr.WideAndDeep(label="y").tune(make_table(300), quiet=True)
     with pytest.raises(hr.OptionError, match="init_model is set"):
         tune(table, options=QUICK | {"init_model": model_path})
     with pytest.raises(hr.OptionError, match="validation_data is given, so folds"):
@@ -183,7 +209,7 @@ def test_the_command_prints_the_table_and_saves_the_model(csv_path, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "space.json"]
     result = run("tune", csv_path, **flags)
     head, *lines = map(str.split, result.stdout.splitlines())
-    assert head == ["trial", "log_loss", "stopped", "trees", "max_depth"]
+    assert head == ["trial", "log_loss", "stopped", "steps", "max_depth"]
     assert [int(line[0]) for line in lines if line[-1] == "best"] == [expected.best_trial]
     assert result.stderr.count("Held out") == 1
     refused = run("tune", "missing.csv", status=2, **flags | {"space": '{"seed": [1]}'})

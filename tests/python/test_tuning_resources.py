@@ -26,6 +26,7 @@ from tests.python.support import (
 )
 from tests.python.test_memory import numbers, one_row_group, peak
 
+SHALLOW = {"num_trees": 2, "max_depth": 5}
 SEARCHES = {
     "boosting": {"num_trees": 60, "learning_rate": 0.2},
     "forest": {"learner": "random-forest", "num_trees": 36},
@@ -101,6 +102,14 @@ def test_kills_and_other_resources_give_the_table_and_model_of_an_unbroken_searc
     assert (json.loads(last.stdout), fingerprint(output)) == unbroken
 
 
+def test_a_large_best_forest_reaches_every_worker_from_the_checkpoint(long_path, tmp_path):
+    flags = {"learner": "random-forest", "num_trees": 4, "min_examples": 1, "max_depth": 20}
+    flags |= {"trials": 2, "checkpoint": tmp_path / "c"}
+    alone = result_of(long_path, tmp_path / "m", **flags)
+    assert max(part.stat().st_size for part in (tmp_path / "m").iterdir()) > 256 << 10
+    assert result_of(long_path, tmp_path / "m", workers=2, **flags) == alone
+
+
 def test_more_trials_go_on_and_other_changes_are_refused_by_name(table, csv_path, tmp_path):
     space = {"l2": {"low": 0, "high": 9}, "max_depth": [2, 3]}
     flags = {"num_trees": 5, "space": json.dumps(space), "trials": 5}
@@ -147,11 +156,19 @@ def test_workers_from_python_give_the_same_result(tmp_path):
     assert shared == alone
 
 
-@pytest.mark.parametrize("flags", [{}, {"folds": 2}, {"folds": 2, "learner": "random-forest"}])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        SHALLOW,
+        SHALLOW | {"folds": 2},
+        SHALLOW | {"folds": 2, "learner": "random-forest"},
+        {"learner": "wide-deep", "epochs": 1, "hidden_units": 16},
+    ],
+)
 def test_the_budget_holds_over_a_whole_search(tmp_path, flags):
     data = tmp_path / "t.parquet"
     one_row_group(numbers(300_000, 30), data)
-    flags = flags | {"label": "y", "num_trees": 2, "max_depth": 5, "trials": 4}
+    flags = flags | {"label": "y", "trials": 4}
     budget = 1
     while (
         result := run(

@@ -110,7 +110,7 @@ class ForestTrainer final : public Trainer {
       return !watch || watch(trees / kTreesToFirstCheck, forester.history().back());
     });
     ModelInfo info = info_of(options, data, forester);
-    Fitted fitted{.options = *info.options, .trees = forester.steps_done()};
+    Fitted fitted{.options = *info.options, .steps = forester.steps_done()};
     if (!options.metric.empty()) fitted.score = forester.history().back();
     if (!is_whole) return fitted;
     Metrics out_of_bag = forester.out_of_bag_metrics();
@@ -118,7 +118,7 @@ class ForestTrainer final : public Trainer {
     if (!options.metric.empty() && !forester.validates())
       fitted.score = out_of_bag.at(options.metric);
     fitted.model_bytes =
-        data.reservation.bytes() + SpillFile::kMostHeld + fitted.trees * sizeof(TreeExtent);
+        data.reservation.bytes() + SpillFile::kMostHeld + fitted.steps * sizeof(TreeExtent);
     fitted.model.emplace(AveragedTrees::make(context_, std::move(info), std::move(data.features),
                                              forester.take_trees(), std::move(out_of_bag)));
     return fitted;
@@ -142,7 +142,7 @@ class ForestTrainer final : public Trainer {
       return forester.take_trees();
     }();
     context_.share_memory(0, data.tables[0].stores());
-    scored.trees = trees.size();
+    scored.steps = trees.size();
     scored.metrics = measure(data, table, trees);
     return scored;
   }
