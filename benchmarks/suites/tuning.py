@@ -40,11 +40,10 @@ def search(source: Path, folder: Path, kill_after: int | None = None) -> Searche
     ]
     ends, start = [], time.perf_counter()
     with (
-        counting_reads(source, checkpoint) as count,
+        counting_reads(source, checkpoint) as reads,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job,
     ):
         for line in job.stderr or []:
-            count()
             if line.startswith("Error"):
                 print(line, end="", file=sys.stderr)
             if line.startswith("Trial "):
@@ -54,7 +53,7 @@ def search(source: Path, folder: Path, kill_after: int | None = None) -> Searche
                 job.kill()
                 break
         output = job.communicate()[0]
-        return Searched(ends, count()[1], None if job.returncode else json.loads(output))
+    return Searched(ends, reads.after, None if job.returncode else json.loads(output))
 
 
 def fingerprint(folder: Path) -> str:

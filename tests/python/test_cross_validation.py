@@ -61,6 +61,7 @@ def test_a_fold_scores_as_after_train_and_evaluate(learner, label, options):
     [
         (Boosted, {"num_trees": 200, "learning_rate": 0.5, "early_stopping_rounds": 3}),
         (Boosted, {"class_weights": "balanced"}),
+        (Boosted, {"sampling": "minimal_variance"}),
         (Forest, {"class_weights": "balanced"}),
     ],
 )

@@ -57,19 +57,18 @@ def trials_in(stderr):
 def test_the_second_trial_reads_no_source_bytes(table, tmp_path, name, flags):
     source, checkpoint = write(table, tmp_path / name), tmp_path / "checkpoint"
     checkpoint.mkdir()
-    with counting_reads(source, checkpoint) as count:
+    with counting_reads(source, checkpoint) as reads:
         result = tune(source, tmp_path / "m", checkpoint=checkpoint, trials=3, **flags)
-        in_first_trial, later = count()
     assert trials_in(result.stderr) == [0, 1, 2]
-    assert (in_first_trial > 0, later) == (True, 0)
+    assert (reads.before > 0, reads.after) == (True, 0)
 
 
 def test_a_search_and_train_share_a_cache(csv_path, tmp_path):
     flags = {"cache": tmp_path / "cache", "num_trees": 3}
     run("train", csv_path, label="y", output=tmp_path / "m", **flags)
-    with counting_reads(csv_path, tmp_path) as count:
+    with counting_reads(csv_path, tmp_path) as reads:
         tune(csv_path, tmp_path / "m", trials=2, folds=2, **flags)
-        assert count() == (0, 0)
+    assert (reads.before, reads.after) == (0, 0)
 
 
 @pytest.mark.parametrize("search", SEARCHES)
