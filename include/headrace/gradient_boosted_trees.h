@@ -46,9 +46,10 @@ struct GradientBoostedTreesOptions : ForestOptions {
                   "Grow each tree best first, by the splits with most gain, to this many leaves."},
             Field{"learning_rate", &Self::learning_rate, above_zero_up_to(1),
                   "Share of each tree's correction that is kept."},
-            Field{"subsample", &Self::subsample, above_zero_up_to(1),
-                  "Share of the rows that each round learns from. By default 0.8, 0.2 with sampling "
-                  "minimal_variance, or 0.5 for a table under 1,000 rows."},
+            Field{
+                "subsample", &Self::subsample, above_zero_up_to(1),
+                "Share of the rows that each round learns from. By default 0.8, 0.2 with sampling "
+                "minimal_variance, or 0.5 for a table under 1,000 rows."},
             Field{"sampling", &Self::sampling, one_of("uniform|minimal_variance"),
                   "How subsample chooses rows. minimal_variance prefers large gradients, and grows "
                   "each tree on a copy of its sample, which is much faster on large tables."},

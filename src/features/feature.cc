@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "core/text.h"
 #include "core/search.h"
+#include "core/text.h"
 #include "features/bin_kernels.h"
 
 namespace headrace {

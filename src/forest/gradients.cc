@@ -51,7 +51,8 @@ Gradients::Gradients(Context& context, const Label& label, const LabelledRows& r
       all_rows_(all_rows),
       seed_(rule.seed),
       spread_step_(
-          static_cast<uint64_t>(static_cast<double>(all_rows) * rule.share / kSpreadSampleRows) | 1),
+          static_cast<uint64_t>(static_cast<double>(all_rows) * rule.share / kSpreadSampleRows) |
+          1),
       sampler_(context, rule, all_rows),
       outputs_(label.outputs()),
       ranked_(label.is_ranking() ? context.make_store(2 * rows.rows() * sizeof(float)) : nullptr),

@@ -30,7 +30,8 @@ size_t bookkeeping_bytes(const BinLayout& layout, const SparseBins* sparse,
   for (int depth = 1; depth <= options.max_depth; ++depth)
     nodes += 2 * widest_level(options, depth);
   return 2 * widest_level(options, options.max_depth) * (272 + 3 * groups * sizeof(void*)) +
-         Tree::memory_bytes(3 * nodes) + Router::kMostBytes + (sparse != nullptr ? 48 * sparse->features() : 0);
+         Tree::memory_bytes(3 * nodes) + Router::kMostBytes +
+         (sparse != nullptr ? 48 * sparse->features() : 0);
 }
 
 size_t lane_bytes(const BinLayout& layout, const SparseBins* sparse) {
@@ -242,7 +243,9 @@ void Grower::build_sparse(const SlotTable& slots, size_t group) {
     for (size_t first = 0; first < tile.rows; first += SparseBins::kBlockRows) {
       const SparseBlock block = sparse.read(tile.first + first);
       builder_->add_sparse(tile.worker, std::min(SparseBins::kBlockRows, tile.rows - first),
-                           sparse.groups.size() == 2 ? block.entries : block.within(first_cell, first_cell + shapes_[group].cells()),
+                           sparse.groups.size() == 2
+                               ? block.entries
+                               : block.within(first_cell, first_cell + shapes_[group].cells()),
                            first_cell, nodes.get() + first, codes.get() + first, slots);
     }
   });

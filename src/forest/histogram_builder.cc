@@ -20,7 +20,8 @@ size_t packed_cells(size_t stride, const SparseBins* sparse) {
 
 }  // namespace
 
-size_t HistogramBuilder::memory_bytes(int workers, size_t slots, size_t stride, const SparseBins* sparse) {
+size_t HistogramBuilder::memory_bytes(int workers, size_t slots, size_t stride,
+                                      const SparseBins* sparse) {
   return workers * slots *
          (stage_spacing(stride) + packed_cells(stride, sparse) * sizeof(uint64_t));
 }

@@ -18,7 +18,8 @@ namespace headrace {
 class HistogramBuilder {
  public:
   /// `sparse` may be null.
-  HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride, const SparseBins* sparse);
+  HistogramBuilder(Budget& budget, int workers, size_t slots, size_t stride,
+                   const SparseBins* sparse);
 
   static size_t memory_bytes(int workers, size_t slots, size_t stride, const SparseBins* sparse);
   size_t slots() const { return slots_.size(); }

@@ -81,7 +81,8 @@ size_t keep_entries_impl(std::span<const SparseEntry> entries, const RowBits& wa
   for (; hn::Lanes(d) >= kWords && i + hn::Lanes(d) <= entries.size(); i += hn::Lanes(d)) {
     __builtin_prefetch(&entries[i] + kRunRows);
     const auto entry = hn::LoadU(d, reinterpret_cast<const int32_t*>(&entries[i]));
-    const auto word = lookup<1>(d, words, hn::And(hn::ShiftRight<5>(entry), hn::Set(d, kWords - 1)));
+    const auto word =
+        lookup<1>(d, words, hn::And(hn::ShiftRight<5>(entry), hn::Set(d, kWords - 1)));
     const auto is_kept = hn::TestBit(word >> hn::And(entry, hn::Set(d, 31)), hn::Set(d, 1));
     hn::StoreU(hn::Compress(entry, is_kept), d, reinterpret_cast<int32_t*>(kept + count));
     count += hn::CountTrue(d, is_kept);

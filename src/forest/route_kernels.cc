@@ -78,7 +78,8 @@ size_t step_vectors_impl(const int32_t* table, size_t begin, size_t size, const 
     const auto turned = bits(hn::Sub(bin, bits(hn::ShiftRight<22>(entry), 1)), 255);
     const auto first_right = hn::BitCast(d, hn::ShiftRight<23>(hn::BitCast(du, entry)));
     const auto left = bits(entry, 0xFFFF);
-    const auto next = hn::IfThenElse(hn::Lt(turned, first_right), left, hn::Add(left, hn::Set(d, 1)));
+    const auto next =
+        hn::IfThenElse(hn::Lt(turned, first_right), left, hn::Add(left, hn::Set(d, 1)));
     hn::StoreU(hn::DemoteTo(d16, next), d16, nodes + row);
   }
   return rows;

@@ -38,7 +38,8 @@ void sample_by_size_impl(GradientRun run, ChanceScale scale, const uint32_t* dra
     const auto chance = hn::Sqrt(hn::Min(squares, hn::Set(d, 1.0F)));
     // In (0, 1], so that a row that is taken has a chance of at least 2^-24.
     const auto bits = hn::BitCast(di, hn::ShiftRight<8>(hn::LoadU(du, draws + row)));
-    const auto draw = hn::Mul(hn::ConvertTo(d, hn::Add(bits, hn::Set(di, 1))), hn::Set(d, 0x1p-24F));
+    const auto draw =
+        hn::Mul(hn::ConvertTo(d, hn::Add(bits, hn::Set(di, 1))), hn::Set(d, 0x1p-24F));
     skip_unless(di, hn::RebindMask(di, hn::Le(draw, chance)), run.skip + row);
     const auto weight = hn::Div(hn::Set(d, 1.0F), hn::Max(chance, draw));
     for (size_t k = 0, at = row; k < run.outputs; ++k, at += run.rows) {

@@ -20,7 +20,8 @@ constexpr size_t kMostFilledFeatures = 32768;
 
 std::span<const SparseEntry> SparseBlock::within(size_t begin, size_t end) const {
   const size_t first = count_below<SparseEntry>(entries, begin * SparseBins::kBlockRows);
-  return entries.first(count_below<SparseEntry>(entries, end * SparseBins::kBlockRows)).subspan(first);
+  return entries.first(count_below<SparseEntry>(entries, end * SparseBins::kBlockRows))
+      .subspan(first);
 }
 
 std::span<const SparseEntry> SparseBlock::within(size_t begin, size_t end, size_t guess) const {

@@ -397,7 +397,8 @@ TEST(Gradients, AnOutlierIsNeitherClippedNorFlattensTheOtherRows) {
     gradients.compute(tiler, *store_of(context, std::vector<float>(rows), kPlenty), 0, *store);
 
     const auto codes = store->read<GradientCode>(0, rows);
-    Problem problem{.codes = {codes.get(), codes.get() + rows}, .scale = gradients.of(0, *store, rows).scale};
+    Problem problem{.codes = {codes.get(), codes.get() + rows},
+                    .scale = gradients.of(0, *store, rows).scale};
     problem.add_feature(Role::kNumerical, 4, column);
     const Tree tree = grow_and_check(problem, grow_options(2));
     for (size_t row = 0; row < 3; ++row) {

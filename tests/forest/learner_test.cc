@@ -180,7 +180,10 @@ TEST(SampleCopy, GivesTheTreesThatGrowingInPlaceDoes) {
         Options options = make_options(label, 6);
         options.sampling = sampling;
         options.subsample = share;
-        return Training{data, options}.fit(new_disk()).predict(data, {1, "256MiB", "", true}).values;
+        return Training{data, options}
+            .fit(new_disk())
+            .predict(data, {1, "256MiB", "", true})
+            .values;
       };
       EXPECT_TRUE(predictions(0.5) == predictions(0.5 + 1e-12)) << label << " " << sampling;
       EXPECT_FALSE(predictions(0.5) == predictions(0.6));
@@ -322,7 +325,7 @@ class Ranks : public testing::Test {
 TEST_F(Ranks, AnyNumberGivesTheModelOfOne) {
   std::vector cases = {make_options("answer", 5), make_options("kind", 4),
                        make_options("amount", 5), make_options("answer", 30),
-                       make_options("kind", 3), sampled(make_options("kind", 4), 0.2)};
+                       make_options("kind", 3),   sampled(make_options("kind", 4), 0.2)};
   cases[0].metric = "auc";
   cases[1].validation_ratio.reset();
   cases[2].validation_time = "time";
