@@ -8,7 +8,7 @@ from benchmarks.race import AUC_MARGIN, Race
 from benchmarks.report import Section, Target, ratio
 from benchmarks.tools import HEADRACE
 
-RATES = (0.1, 0.2, 0.4)
+RATES = (0.1, 0.2, 0.3, 0.5)
 METHODS = {
     HEADRACE: ["minimal_variance"],
     "lightgbm": ["goss", "bagging"],

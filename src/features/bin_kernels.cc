@@ -1,9 +1,9 @@
 #include "features/bin_kernels.h"
 
-#include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
+
+#include "core/search.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "features/bin_kernels.cc"
@@ -20,46 +20,52 @@ constexpr size_t kRun = 256;
 
 uint8_t exact_bin(std::span<const double> edges, double number) {
   if (std::isnan(number)) return 0;
-  return static_cast<uint8_t>(1 + (std::ranges::lower_bound(edges, number) - edges.begin()));
+  return static_cast<uint8_t>(1 + count_below(edges, number));
 }
 
 // The edges as a search tree, whose level of n nodes starts at index n.
 template <class Round>
 std::array<float, 256> make_tree(std::span<const double> edges, Round round) {
   std::array<float, 256> tree{};
-  for (size_t node = 1; node < edges.size(); ++node) {
-    const size_t level = std::bit_floor(node);
-    tree[node] = round(edges[(2 * (node - level) + 1) * edges.size() / (2 * level) - 1]);
+  for (size_t level = 1, step = edges.size(); level < edges.size(); level *= 2, step /= 2) {
+    for (size_t i = 0; i < level; ++i) tree[level + i] = round(edges[i * step + step / 2 - 1]);
   }
   return tree;
 }
 
-// Searches in floats, for twice the lanes. If they are rounded from `exact` numbers, that has kept
-// their order, so only one that equals a rounded edge needs the exact search.
-template <bool kAreRounded>
-void bin_run(std::span<const double> edges, const float* tree, const float* floats,
-             const double* exact, uint8_t* bins) {
-  const hn::ScalableTag<float> d;
+// Takes a run one level down. Level by level, many rows' steps overlap.
+template <size_t kLevel>
+void descend(const float* tree, size_t edges, const float* floats, int32_t* below) {
+  const hn::CappedTag<float, 16> d;
+  const hn::RebindToSigned<decltype(d)> di;
+  constexpr size_t kLanes = hn::MaxLanes(d);
+  if constexpr (kLevel < 256 && kLanes >= 8) {
+    if (kLevel >= edges) return;
+    const auto* level = reinterpret_cast<const int32_t*>(tree + kLevel);
+    for (size_t i = 0; i < kRun; i += kLanes) {
+      const auto at = kLevel == 1 ? hn::Zero(di) : hn::Load(di, below + i);
+      const auto edge = hn::BitCast(d, lookup<(kLevel + kLanes - 1) / kLanes>(di, level, at));
+      const auto is_above = hn::RebindMask(di, hn::Gt(hn::LoadU(d, floats + i), edge));
+      const auto left = hn::Add(at, at);
+      hn::Store(hn::IfThenElse(is_above, hn::Add(left, hn::Set(di, 1)), left), di, below + i);
+    }
+    descend<2 * kLevel>(tree, edges, floats, below);
+  }
+}
+
+// Searches in floats, for twice the lanes.
+void bin_run(const float* tree, size_t edges, const float* floats, uint8_t* bins) {
+  const hn::CappedTag<float, 16> d;
   const hn::RebindToSigned<decltype(d)> di;
   const hn::Rebind<uint8_t, decltype(d)> d8;
+  alignas(64) std::array<int32_t, kRun> below{};
+  descend<1>(tree, edges, floats, below.data());
   for (size_t i = 0; i < kRun; i += hn::Lanes(d)) {
+    __builtin_prefetch(floats + i + 2 * kRun);
     const auto x = hn::LoadU(d, floats + i);
-    auto below = hn::Zero(di);
-    auto tied = hn::FirstN(d, 0);
-#pragma GCC unroll 8
-    for (size_t level = 1; level < 256; level *= 2) {
-      if (level >= edges.size()) break;
-      const auto edge = lookup(d, tree + level, level, below);
-      if (kAreRounded) tied = hn::Or(tied, hn::Eq(x, edge));
-      below = hn::Add(below, below);
-      below = hn::IfThenElse(hn::RebindMask(di, hn::Gt(x, edge)), hn::Add(below, hn::Set(di, 1)),
-                             below);
-    }
-    const auto bin =
-        hn::IfThenElseZero(hn::RebindMask(di, hn::Eq(x, x)), hn::Add(below, hn::Set(di, 1)));
+    const auto bin = hn::IfThenElseZero(hn::RebindMask(di, hn::Eq(x, x)),
+                                        hn::Add(hn::Load(di, &below[i]), hn::Set(di, 1)));
     hn::StoreU(hn::DemoteTo(d8, bin), d8, bins + i);
-    if (!kAreRounded || hn::AllFalse(d, tied)) continue;
-    for (size_t j = i; j < i + hn::Lanes(d); ++j) bins[j] = exact_bin(edges, exact[j]);
   }
 }
 
@@ -77,7 +83,11 @@ void bin_doubles_impl(std::span<const double> edges, std::span<const double> num
       for (size_t j = 0; j < kRun; j += hn::Lanes(d)) {
         hn::StoreU(hn::DemoteTo(half, hn::LoadU(d, &numbers[i + j])), half, &floats[j]);
       }
-      bin_run<true>(edges, tree.data(), floats.data(), &numbers[i], bins + i);
+      bin_run(tree.data(), edges.size(), floats.data(), bins + i);
+      // Rounding has kept the order, but a number just above an edge may have come to equal it.
+      for (size_t j = i; j < i + kRun; ++j) {
+        if (bins[j] != 0 && numbers[j] > edges[bins[j] - 1]) bins[j] = exact_bin(edges, numbers[j]);
+      }
     }
   }
   for (; i < numbers.size(); ++i) bins[i] = exact_bin(edges, numbers[i]);
@@ -92,7 +102,7 @@ void bin_floats_impl(std::span<const double> edges, std::span<const float> numbe
       return nearest > edge ? std::nextafter(nearest, -INFINITY) : nearest;
     });
     for (; i + kRun <= numbers.size(); i += kRun) {
-      bin_run<false>(edges, tree.data(), &numbers[i], nullptr, bins + i);
+      bin_run(tree.data(), edges.size(), &numbers[i], bins + i);
     }
   }
   for (; i < numbers.size(); ++i) bins[i] = exact_bin(edges, numbers[i]);

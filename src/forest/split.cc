@@ -33,7 +33,7 @@ uint32_t sort_key(double value, size_t bin) {
   return (((bits >> 31) != 0 ? ~bits : bits | 1U << 31) & ~0xFFU) | static_cast<uint32_t>(bin);
 }
 
-Sums own_sums(const FeatureHistogram& cumulative, size_t bin) {
+inline Sums own_sums(const FeatureHistogram& cumulative, size_t bin) {
   return bin == 0 ? cumulative[0] : cumulative[bin] - cumulative[bin - 1];
 }
 
