@@ -141,11 +141,18 @@ Fitted Search::judge(Trial& trial) try {
   const Progress::Aside aside(context_.progress());
   Fitted fitted = options_.folds ? fit_folds(trial) : fit(trial);
   if (!std::isnan(fitted.score)) return fitted;
-  fail<DataError>(
-      "The rows that judge trial {} leave {} undefined: they are too few, of one class or "
-      "without weight. {}, or choose another metric.",
-      trials_.size(), trainer_.facts().metric,
-      options_.folds ? "Lower folds" : "Hold out more rows");
+  const std::string& metric = trainer_.facts().metric;
+  if (trials_.empty()) {
+    fail<DataError>(
+        "The rows that judge trial 0 leave {} undefined: they are too few, of one class or "
+        "without weight. {}, or choose another metric.",
+        metric, options_.folds ? "Lower folds" : "Hold out more rows");
+  }
+  // An error would come again at every resume, and so cost all the trials before it.
+  context_.progress().warn(fmt::format(
+      "Trial {} has no score: it leaves too few rows to measure {} on.", trials_.size(), metric));
+  trial.is_stopped = true;
+  return {.steps = fitted.steps};
 } catch (const Diverged&) {
   if (trials_.empty()) throw;
   context_.progress().warn(fmt::format("Trial {} has diverged, and has no score.", trials_.size()));
@@ -175,12 +182,12 @@ void Search::step() {
   fitted.model.reset();
   trim_heap();
   if (is_best) best_ = trials_.size();
-  context_.progress().info(fmt::format("Trial {}: {} {:.5g}{} ({})", trials_.size(), metric,
-                                       trial.score,
-                                       trial.is_stopped ? ", stopped early"
-                                       : is_best        ? ", the best so far"
-                                                        : "",
-                                       in_words(trial.values)));
+  const char* remark = trial.is_stopped ? ", stopped early" : is_best ? ", the best so far" : "";
+  const std::string outcome = std::isnan(trial.score)
+                                  ? "no score"
+                                  : fmt::format("{} {:.5g}{}", metric, trial.score, remark);
+  context_.progress().info(
+      fmt::format("Trial {}: {} ({})", trials_.size(), outcome, in_words(trial.values)));
   trials_.push_back(std::move(trial));
   next_ = choose_next();
 }

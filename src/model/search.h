@@ -14,7 +14,7 @@ struct Trial {
   SpacePoint point;
   /// What it was trained with, for each option of the space.
   Json values;
-  /// NaN if it has diverged, which counts as a stop.
+  /// NaN if it has diverged or left no rows to judge it by, which counts as a stop.
   double score = 0;
   /// Its score at each check that it came to.
   std::vector<double> checks;

@@ -52,7 +52,7 @@ struct Fitted {
   /// Rounds, trees or epochs: those that the model keeps, or that were done before a stop.
   uint64_t steps = 0;
   double score = std::numeric_limits<double>::quiet_NaN();
-  /// None if the watch has stopped it.
+  /// None if the watch has stopped it, or would have had no score to go by.
   std::optional<Model> model;
   /// The memory that the model holds, which nothing has reserved.
   size_t model_bytes = 0;

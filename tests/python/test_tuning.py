@@ -134,6 +134,18 @@ def test_a_trial_that_diverges_does_not_end_the_search(tmp_path):
         tune(rows, hr.WideAndDeep, options | {"learning_rate": 1e9})
 
 
+@pytest.mark.parametrize("share", [1, 0.999])
+def test_a_forest_with_too_few_rows_out_of_bag_does_not_end_the_search(tmp_path, share):
+    options = {"label": "y", "metric": "auc", "num_trees": 2, "without_replacement": True}
+    search = {"space": {"subsample": [share, 0.4]}, "checkpoint": tmp_path}
+    for trials in (2, 3, 3):
+        tuning = tune(make_table(60), Forest, options | {"subsample": 0.5}, trials=trials, **search)
+    by_share = {trial["subsample"]: trial for trial in tuning.trials}
+    assert (by_share[share]["score"], by_share[share]["stopped"]) == (None, True)
+    assert by_share[0.4]["score"] > 0
+    assert tuning.best_options["subsample"] != share
+
+
 def test_a_tiny_table_is_judged_by_the_mean_of_five_folds():
     rows = make_table(300)
     tuning = tune(rows)
@@ -191,8 +203,6 @@ def test_what_cannot_be_searched_is_refused(table, model_path):
         tune(table, trials=0)
     with pytest.raises(hr.OptionError, match="max_depth is an option"):
         tune(table, max_depth=3)
-    with pytest.raises(hr.OptionError, match="no row is out of bag"):
-        tune(table, Forest, space={"without_replacement": [True]})
     fixed = {"max_depth": 3, "min_examples": 3, "subsample": 1, "colsample_bynode": 1}
     with pytest.raises(hr.OptionError, match="none is left to vary"):
         tune(table, Forest, QUICK | fixed)

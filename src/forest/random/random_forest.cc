@@ -99,9 +99,10 @@ class ForestTrainer final : public Trainer {
     TrainingData data = rows_.open();
     resolve(options, data);
     if (watch && options.metric.empty()) {
-      fail<OptionError>(
-          "A trial has without_replacement and a subsample of 1, so no row is out of bag to judge "
-          "it by. Keep subsample below 1, or set folds.");
+      context_.progress().warn(
+          "With without_replacement and a subsample of 1, no row is out of bag. Set folds to judge "
+          "such trials.");
+      return {};
     }
     hold_out_rows(context_, data, options);
     Forester forester(context_, data, options);
