@@ -146,6 +146,8 @@ Options checked(const Json& options) {
   return GradientBoostedTrees(options_from_json<Options>(options)).options();
 }
 
+ReadingPlan plan_of(const Json& options) { return plan_reading(checked(options), std::nullopt); }
+
 size_t bytes_of(std::span<const Tree> trees) {
   size_t bytes = 0;
   for (const Tree& tree : trees) bytes += Tree::memory_bytes(tree.nodes().size());
@@ -155,7 +157,7 @@ size_t bytes_of(std::span<const Tree> trees) {
 class BoostingTrainer final : public Trainer {
  public:
   BoostingTrainer(const TrainerInputs& inputs, Options options)
-      : context_(inputs.context), rows_(inputs, plan_reading(options, std::nullopt)) {
+      : context_(inputs.context), rows_(inputs, plan_of) {
     TrainingData data = rows_.open();
     facts_ = rows_.facts(data);
     settle(context_, options, data);

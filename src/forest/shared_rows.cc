@@ -1,5 +1,6 @@
 #include "forest/shared_rows.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "core/hash.h"
@@ -21,12 +22,19 @@ Tiler make_tiler(Context& context, const TrainingData& data) {
 
 }  // namespace
 
-SharedRows::SharedRows(const TrainerInputs& inputs, ReadingPlan plan)
-    : context_(inputs.context), source_(inputs.data.source()), plan_(std::move(plan)) {
+SharedRows::SharedRows(const TrainerInputs& inputs, ReadingPlan (*plan_of)(const Json& options))
+    : context_(inputs.context), source_(inputs.data.source()), plan_(plan_of(inputs.options)) {
   Source* validation =
       inputs.validation_data != nullptr ? &inputs.validation_data->source() : nullptr;
   choose_validation_ratio(plan_.options, 0, validation != nullptr);  // Refuses a conflict early.
-  parts_ = keep_training_data(context_, source_, validation, plan_,
+  ReadingPlan for_all = plan_;
+  for_all.needed_later = [&](size_t features) {
+    size_t most = plan_.needed_later(features);
+    for (const Json& options : inputs.extremes)
+      most = std::max(most, plan_of(options).needed_later(features));
+    return most;
+  };
+  parts_ = keep_training_data(context_, source_, validation, for_all,
                               cache_place(inputs.resources, inputs.checkpoint));
 }
 

@@ -16,8 +16,9 @@ constexpr int kFoldScoreBits = 16;
 
 class SharedRows {
  public:
-  /// Bins the rows, unless a cache has them.
-  SharedRows(const TrainerInputs& inputs, ReadingPlan plan);
+  /// Bins the rows, unless a cache has them. Throws ResourceError first if the budget is too small
+  /// for the plan of one of the extremes.
+  SharedRows(const TrainerInputs& inputs, ReadingPlan (*plan_of)(const Json& options));
 
   /// What `prepare_rows` would give.
   TrainingData open() const;

@@ -14,6 +14,7 @@ constexpr std::string_view kExample =
     R"({"max_depth": [4, 6, 8], "min_examples": {"low": 2, "high": 100, "log": true}})";
 // How far a draw may lie from the point that it is near, as a share of each range.
 constexpr double kReach = 0.3;
+constexpr size_t kMostCorners = 1024;
 
 Json parse_space(const std::string& given) {
   const size_t first = given.find_first_not_of(" \t\r\n");
@@ -169,6 +170,25 @@ Json SearchSpace::values_at(const SpacePoint& point) const {
   for (size_t i = 0; i < dimensions_.size(); ++i)
     values[dimensions_[i].name] = dimensions_[i].value_at(point[i]);
   return values;
+}
+
+std::vector<Json> SearchSpace::corners(const Json& options) const {
+  std::vector<Json> corners(1, options);
+  for (const Dimension& dimension : dimensions_) {
+    const Json ends = dimension.choices.is_null()
+                          ? Json::array({dimension.value_at(0), dimension.value_at(1)})
+                          : dimension.choices;
+    const size_t copies = corners.size() * ends.size() <= kMostCorners ? ends.size() : 1;
+    std::vector<Json> more;
+    for (const Json& corner : corners) {
+      for (size_t copy = 0; copy < copies; ++copy) {
+        const Json& end = ends[more.size() % ends.size()];
+        more.emplace_back(corner)[dimension.name] = end;
+      }
+    }
+    corners = std::move(more);
+  }
+  return corners;
 }
 
 }  // namespace headrace

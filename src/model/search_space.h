@@ -28,6 +28,9 @@ class SearchSpace {
   SpacePoint draw(uint64_t key, std::span<const double> near) const;
   /// By option.
   Json values_at(const SpacePoint& point) const;
+  /// `options` with each combination of the choices and of the ends of the ranges. Past a thousand
+  /// combinations, the remaining options take their values together.
+  std::vector<Json> corners(const Json& options) const;
 
  private:
   struct Dimension {

@@ -36,6 +36,8 @@ struct TrainerInputs {
   const Dataset* validation_data;
   const TrainResources& resources;
   const Checkpoint& checkpoint;
+  /// Options at the ends of a space, so that a budget too small for one is refused at the start.
+  std::vector<Json> extremes = {};
 };
 
 struct TrainerFacts {

@@ -164,8 +164,9 @@ Tuned Tuner::run_on(const Dataset& data, const Dataset* validation_data,
     check_ranks_agree(context.comm(), {{"trials", options_.trials}});
     Checkpoint checkpoint(context, own, learner_.name + " search", fixed, defaults_of(learner_),
                           Savers::kFirstRankAdding);
-    const auto trainer =
-        learner_.open({context, learner_.options, data, validation_data, own, checkpoint});
+    const auto trainer = learner_.open(
+        {context, learner_.options, data, validation_data, own, checkpoint,
+         options_.trials > 1 ? space_.corners(learner_.options) : std::vector<Json>()});
     const TrainerFacts& facts = trainer->facts();
     TuneOptions options = options_;
     if (!options.folds && facts.validation.empty()) {

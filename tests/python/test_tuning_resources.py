@@ -155,6 +155,19 @@ def test_workers_from_python_give_the_same_result(tmp_path):
     assert shared == alone
 
 
+def test_a_budget_too_small_for_a_later_trial_is_refused_before_the_first(tmp_path):
+    data = tmp_path / "t.parquet"
+    one_row_group(numbers(2000, 200), data)
+    space = {"max_depth": [15], "max_leaves": [1024], "sampling": ["minimal_variance"]}
+    flags = {"space": json.dumps(space), "num_trees": 1, "threads": 1, "status": None}
+    budget = 1
+    while (result := tune(data, tmp_path / "m", memory=f"{budget}MiB", **flags)).returncode:
+        assert not trials_in(result.stderr)
+        assert needed_memory(error_of(result)) > budget
+        budget = needed_memory(error_of(result))
+    assert trials_in(result.stderr) == [0, 1]
+
+
 @pytest.mark.parametrize(
     "flags",
     [

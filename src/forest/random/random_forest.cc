@@ -81,10 +81,12 @@ RandomForestOptions checked(const Json& options) {
   return RandomForest(options_from_json<RandomForestOptions>(options)).options();
 }
 
+ReadingPlan plan_of(const Json& options) { return plan_reading(checked(options)); }
+
 class ForestTrainer final : public Trainer {
  public:
   ForestTrainer(const TrainerInputs& inputs, RandomForestOptions options)
-      : context_(inputs.context), rows_(inputs, plan_reading(options)) {
+      : context_(inputs.context), rows_(inputs, plan_of) {
     const TrainingData data = rows_.open();
     facts_ = rows_.facts(data);
     std::string validation = resolve(options, data);
