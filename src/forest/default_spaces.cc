@@ -18,6 +18,8 @@ Json boosting_space(const Json& options) {
                 {"colsample_bynode", range(0.3, 1)}, {"min_examples", log_range(2, 100)},
                 {"l2", log_range(0.1, 50)}};
   if (options.contains("max_leaves")) space.erase("max_depth");
+  // That sampling is chosen for its speed, which comes from a small share.
+  if (options.value("sampling", "") == "minimal_variance") space["subsample"] = range(0.1, 0.5);
   return space;
 }
 

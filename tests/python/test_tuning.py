@@ -53,6 +53,14 @@ def test_the_first_trial_is_the_learners_own_and_its_options_stay_fixed(table):
     assert tuning.best_options["max_depth"] == 2
 
 
+def test_the_default_space_keeps_the_samples_of_minimal_variance_small(table):
+    options = QUICK | {"sampling": "minimal_variance"}
+    tuning = tune(table, options=options)
+    assert all(0.1 <= trial["subsample"] <= 0.5 for trial in tuning.trials)
+    again = Boosted(**tuning.best_options).train(table, quiet=True)
+    assert fingerprint(tuning.model) == fingerprint(again)
+
+
 def test_a_search_improves_on_poor_options_and_stays_in_its_space(table):
     space = {
         "learning_rate": {"low": 0.001, "high": 0.5, "log": True},
