@@ -98,6 +98,7 @@ class Learner:
         """
         search = _tuning.convert_search({k: v for k, v in keywords.items() if k in TUNE})
         resources = self._convert({k: v for k, v in keywords.items() if k not in TUNE})
+        _tuning.refuse_unknown(resources)
         inputs = _open(workflow, data, validation_data)
         return _call(_tuning.tune, (self._name, self._options, search, *inputs), resources)
 

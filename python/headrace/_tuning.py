@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import _native
 from ._dataset import Dataset
 from ._errors import OptionError
-from ._keywords import PAIRED, TUNE, convert, to_plain
+from ._keywords import PAIRED, TRAIN_RESOURCES, TUNE, convert, to_plain
 from ._model import Model
 from ._workflow import Workflow
 
@@ -40,8 +42,23 @@ class Tuning:
     trials: list[dict[str, Any]] = field(repr=False)
 
 
+def refuse_unknown(names: Iterable[str]) -> None:
+    """Suggest among both kinds of keyword, which the engine only sees apart."""
+    known = [*TUNE, *TRAIN_RESOURCES]
+    for name in names:
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 1)
+            advice = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known)}."
+            raise OptionError(f"tune has no option {name!r}. {advice}")
+
+
 def convert_search(keywords: Mapping[str, object]) -> dict[str, object]:
     space = keywords.get("space")
+    if not isinstance(space, Mapping | str | os.PathLike | None):
+        raise OptionError(
+            f"space is a {type(space).__name__}, but must be a dict such as "
+            "{'max_depth': [4, 6, 8]}, or the path of a JSON file."
+        )
     if isinstance(space, Mapping):
         space = json.dumps({str(name): _plain_values(name, each) for name, each in space.items()})
     return convert({**keywords, "space": space}, TUNE)

@@ -187,6 +187,7 @@ def test_a_workflow_goes_into_the_model(table):
         ({"l2": {"low": 0, "high": 1, "log": True}}, "needs a low above 0"),
         ({"l2": [float("nan")]}, "must be finite"),
         ({}, "names an option"),
+        (["max_depth"], "space is a list, but must be a dict"),
         ("{max_depth: 3}", "is not a JSON object"),
         ("space.json", "which is no file"),
         *(
@@ -207,6 +208,8 @@ def test_what_cannot_be_searched_is_refused(table, model_path):
         tune(table, options=QUICK | {"init_model": model_path})
     with pytest.raises(hr.OptionError, match="validation_data is given, so folds"):
         tune(table, validation_data=table, folds=3)
+    with pytest.raises(hr.OptionError, match=r"no option 'n_trials'\. Did you mean 'trials'"):
+        tune(table, n_trials=3)
     with pytest.raises(hr.OptionError, match="trials is 0"):
         tune(table, trials=0)
     with pytest.raises(hr.OptionError, match="max_depth is an option"):
