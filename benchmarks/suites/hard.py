@@ -24,9 +24,20 @@ class Case:
 
 CASES = (
     Case("40 columns that are mostly 0", "skewed", 2_000_000),
-    Case("10 classes", "classes", 500_000, note="A round has a tree for each class."),
+    Case(
+        "10 classes",
+        "classes",
+        500_000,
+        note="A round has a tree for each class. XGBoost takes shorter steps at the same rate.",
+    ),
     Case("2,000 sparse columns", "sparse", 1_000_000, note="They are a column of sparse vectors."),
-    Case("255 leaves, best first", "dense", 4_000_000, max_leaves=255),
+    Case(
+        "255 leaves, best first",
+        "dense",
+        4_000_000,
+        max_leaves=255,
+        note="Only Headrace has a limit to the depth: 15.",
+    ),
     Case("few rows", "dense", 20_000),
     Case(
         "a cold disk",
@@ -34,7 +45,7 @@ CASES = (
         4_000_000,
         is_cold=True,
         note="No file starts in the page cache. Headrace and LightGBM start from bins that they "
-        "stored before. The others cannot, and read the table.",
+        "stored before. The others cannot, and read the table. All have room to read it only once.",
     ),
 )
 

@@ -13,11 +13,12 @@ METHODS = {
     HEADRACE: ["minimal_variance"],
     "lightgbm": ["goss", "bagging"],
     "lightgbm-quantized": ["goss", "bagging"],
-    "xgboost": ["gradient_based"],
+    "xgboost": ["gradient_based", "uniform"],
 }
 NOTE = (
     f"As for training speed. Each way of sampling tries the rates {RATES} in turn, until its AUC "
-    f"is within {AUC_MARGIN} of the best without sampling. Only such runs count for the target."
+    f"is within {AUC_MARGIN} of that tool's without sampling. Only such runs count for the target, "
+    "and Headrace's must also be that near to the best peer's."
 )
 
 
@@ -28,22 +29,18 @@ def run(bench: Bench) -> Iterator[Section]:
     entrants = [tool for tool in bench.tools if tool.name in METHODS]
     for tool in entrants:
         race.enter(tool)
-    best = max(race.scores.values(), default=1.0)
+    least = {tool: race.scores.get(tool, 1.0) - AUC_MARGIN for tool in entrants}
+    best = max(least.values(), default=1.0)
+    ours: list[float] = []
+    peers = [time for tool, time in race.seconds.items() if tool.library != HEADRACE]
     for tool in entrants:
+        is_ours = tool.library == HEADRACE
         for method in METHODS[tool.name]:
             for rate in RATES:
                 race.enter(sampled := replace(tool, sampling=method, rate=rate))
-                if race.scores.get(sampled, 0) >= best - AUC_MARGIN:
+                if race.scores.get(sampled, 0) >= (best if is_ours else least[tool]):
+                    (ours if is_ours else peers).append(race.seconds[sampled])
                     break
-
-    def fastest(is_ours: bool, least_auc: float) -> float | None:
-        times = (
-            time
-            for tool, time in race.seconds.items()
-            if (tool.library == HEADRACE) == is_ours and race.scores[tool] >= least_auc
-        )
-        return min(times, default=None)
-
-    speedup = ratio(fastest(False, best - AUC_MARGIN), fastest(True, best - AUC_MARGIN))
+    speedup = ratio(min(peers, default=None), min(ours, default=None))
     target = Target("Fastest peer's time over Headrace's", speedup, "at least", 5)
     yield race.section(f"Training speed with sampling: {race.table.title}", NOTE, [target])

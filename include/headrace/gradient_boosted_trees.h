@@ -50,9 +50,10 @@ struct GradientBoostedTreesOptions : ForestOptions {
                 "subsample", &Self::subsample, above_zero_up_to(1),
                 "Share of the rows that each round learns from. By default 0.8, 0.2 with sampling "
                 "minimal_variance, or 0.5 for a table under 1,000 rows."},
-            Field{"sampling", &Self::sampling, one_of("uniform|minimal_variance"),
-                  "How subsample chooses rows. minimal_variance prefers large gradients, and grows "
-                  "each tree on a copy of its sample, which is much faster on large tables."},
+            Field{
+                "sampling", &Self::sampling, one_of("uniform|minimal_variance"),
+                "How subsample chooses rows. minimal_variance prefers large gradients, so a small "
+                "sample, which is quick to learn from, stands in for a large table."},
             Field{"colsample_bytree", &Self::colsample_bytree, above_zero_up_to(1),
                   "Share of the features that each tree may use."},
             Field{"colsample_bynode", &Self::colsample_bynode, above_zero_up_to(1),

@@ -321,8 +321,8 @@ class GradientBoostedTreesOptions(TypedDict, total=False):
         learning_rate: Share of each tree's correction that is kept. By default 0.05.
         subsample: Share of the rows that each round learns from. By default 0.8, 0.2 with sampling
             minimal_variance, or 0.5 for a table under 1,000 rows.
-        sampling: How subsample chooses rows. minimal_variance prefers large gradients, and grows
-            each tree on a copy of its sample, which is much faster on large tables.
+        sampling: How subsample chooses rows. minimal_variance prefers large gradients, so a small
+            sample, which is quick to learn from, stands in for a large table.
         colsample_bytree: Share of the features that each tree may use. By default 0.8.
         colsample_bynode: Share of a tree's features that each split may use. By default 1, or 0.4
             for a table under 1,000 rows.

@@ -20,6 +20,7 @@ constexpr double kLargestLogitStep = 10;
 constexpr double kLargestExponentStep = 2;
 // With more, copying the sample costs more than growing on it saves.
 constexpr double kLargestCopiedShare = 0.5;
+constexpr size_t kMostCopiedOutputs = 64;
 
 size_t widest_row(size_t features, size_t outputs) {
   return SampleCopy::row_bytes(BinLayout(features), outputs);
@@ -32,10 +33,14 @@ SampleRule sample_rule(const GradientBoostedTreesOptions& options) {
 
 GrowOptions grow_options(const GradientBoostedTreesOptions& options, const Label& label,
                          int weight_exponent) {
+  // Such a sample weighs as much as the table but is as noisy as a uniform one, so the penalties
+  // get the say that they have there.
+  const SampleRule rule = sample_rule(options);
+  const double scale = rule.has_minimal_variance ? 1 / std::max(rule.share, 1e-9) : 1;
   GrowOptions grow{.max_depth = options.max_depth.value_or(1),
                    .min_examples = options.min_examples.value_or(1),
-                   .l1 = std::ldexp(options.l1, -weight_exponent),
-                   .l2 = std::ldexp(options.l2, -weight_exponent),
+                   .l1 = std::ldexp(scale * options.l1, -weight_exponent),
+                   .l2 = std::ldexp(scale * options.l2, -weight_exponent),
                    .learning_rate = options.learning_rate,
                    .colsample_bytree = options.colsample_bytree,
                    .colsample_bynode = options.colsample_bynode.value_or(1),
@@ -99,8 +104,8 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
     evaluator_.emplace(context, data.label, std::vector{options.metric}, kScoreBits);
   const SampleRule rule = sample_rule(options);
   // The others need every row's sparse values, group or leaf between two rounds.
-  if (rule.share <= kLargestCopiedShare && sparse == nullptr && !data.label.is_ranking() &&
-      !LeafFitter::is_needed(data.label)) {
+  if (rule.share <= kLargestCopiedShare && outputs_ <= kMostCopiedOutputs && sparse == nullptr &&
+      !data.label.is_ranking() && !LeafFitter::is_needed(data.label)) {
     sample_.emplace(context, training_.bins, outputs_, rule.share);
   } else {
     codes_ = context.make_store(outputs_ * training_.rows() * sizeof(GradientCode));
@@ -256,7 +261,12 @@ void Booster::step() {
     bytes += Tree::memory_bytes(round.back().nodes().size());
     make_room_for_trees(bytes, trees_.size() + round.size());
   }
-  if (sample_) draw_sample(round, number + 1);
+  sample_is_current_ = false;
+  if (sample_ && std::cmp_less(steps_done() + 1, options_.num_trees.value_or(0))) {
+    draw_sample(round, number + 1);
+  } else if (sample_) {
+    add_trees(*tiler_, round, outputs_, training_.bins, *scores_[0]);
+  }
   if (evaluator_) {
     history_.add(validate(round));
     context_.progress().set_note(

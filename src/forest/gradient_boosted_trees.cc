@@ -110,8 +110,8 @@ ReadingPlan plan_reading(const Options& options, const std::optional<InitForest>
 void warn_without_splits(Progress& progress, std::span<const Tree> trees, const Options& options) {
   if (!std::ranges::all_of(trees, [](const Tree& tree) { return tree.is_leaf(0); })) return;
   progress.warn(fmt::format(
-      "No tree has a split, so every row gets the same prediction. Check the features, or lower "
-      "min_examples, which is {}.",
+      "No tree has a split, so every row gets the same prediction. Check the features, raise "
+      "subsample, or lower min_examples, which is {}.",
       options.min_examples.value_or(1)));
 }
 

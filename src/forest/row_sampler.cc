@@ -10,8 +10,6 @@ namespace headrace {
 namespace {
 
 constexpr uint64_t kMostPilotRows = 8192;
-// Hessians weigh about this much beside gradients, so a row whose gradient is 0 keeps a chance.
-constexpr double kHessianShare = 0.25;
 // Finer steps would come nearer to the share, and be crossed in more rounds.
 constexpr int kThresholdBits = 4;
 constexpr double kLargestScale = 1e37;
@@ -49,23 +47,25 @@ size_t RowSampler::memory_bytes(const SampleRule& rule) {
 }
 
 RowSampler::RowSampler(Context& context, const SampleRule& rule, uint64_t all_rows)
-    : context_(context), rule_(rule), pilot_step_(divide_up(all_rows, kMostPilotRows) | 1) {
+    : context_(context), rule_(rule), pilot_step_(divide_up(all_rows, kMostPilotRows)) {
   if (!rule.has_minimal_variance || rule.share >= 1) return;
   pilot_ = {context.budget(), divide_up(all_rows, pilot_step_), kPurpose};
   room_ = context.budget().reserve(3 * pilot_.span().size_bytes(), kPurpose);
 }
 
 void RowSampler::record_pilot(const GradientRun& run) {
-  for (uint64_t i = round_up(run.first_row, pilot_step_) - run.first_row; i < run.rows;
-       i += pilot_step_) {
+  for (uint64_t slot = run.first_row / pilot_step_; slot * pilot_step_ < run.first_row + run.rows;
+       ++slot) {
+    // Not at even steps, which might fall in with a period of the table.
+    const uint64_t i = slot * pilot_step_ + random_below(0, slot, pilot_step_) - run.first_row;
+    if (i >= run.rows || run.skip[i] != 0) continue;
     const auto length = [&](const float* values) {
       double sum = 0;
       for (size_t k = 0; k < run.outputs; ++k)
         sum += double{values[k * run.rows + i]} * values[k * run.rows + i];
       return static_cast<float>(std::sqrt(sum));
     };
-    if (run.skip[i] == 0)
-      pilot_[(run.first_row + i) / pilot_step_] = {length(run.gradients), length(run.hessians)};
+    pilot_[slot] = {length(run.gradients), length(run.hessians)};
   }
 }
 
@@ -89,8 +89,9 @@ bool RowSampler::settle() {
     gradients += row.gradient;
     hessians += row.hessian;
   }
-  const double balance =
-      gradients > 0 && hessians > 0 ? keep_bits(kHessianShare * gradients / hessians, 1) : 1;
+  // Hessians count about as much as gradients. With less, rows of small gradient would weigh so
+  // much that splits of categories overfit.
+  const double balance = gradients > 0 && hessians > 0 ? keep_bits(gradients / hessians, 1) : 1;
   std::vector<double> sizes;
   sizes.reserve(pilot_.size());
   for (const Sizes row : pilot_.span()) {

@@ -46,7 +46,7 @@ class RowSampler {
   SampleRule rule_;
   ChanceScale scale_;
   uint64_t pilot_step_;
-  Buffer<Sizes> pilot_;  // Of every `pilot_step_`th row of the whole table.
+  Buffer<Sizes> pilot_;  // Of one row in each `pilot_step_` of the whole table.
   Reservation room_;
 };
 

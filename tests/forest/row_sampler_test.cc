@@ -1,7 +1,8 @@
 #include "forest/row_sampler.h"
 
+#include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <vector>
 
 #include "support/checks.h"
 
@@ -58,6 +59,15 @@ TEST_F(Sampling, TakesAboutTheShareInAnyUnit) {
       RowSampler own = sampler(share);
       EXPECT_NEAR(sample(own, skewed_rows(unit), 0).taken() / share, 1, 0.12) << unit;
     }
+  }
+}
+
+TEST_F(Sampling, TakesAboutTheShareOfRowsThatHaveAPeriod) {
+  for (const size_t period : {2, 3, 5}) {
+    Rows all;
+    for (size_t i = 0; i < kRows; ++i) all.gradients.push_back(i % period == 0 ? 1 : 0.01F);
+    RowSampler own = sampler(0.2);
+    EXPECT_NEAR(sample(own, all, 0).taken(), 0.2, 0.025) << period;
   }
 }
 
