@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>  // Must precede highway.h.
 #include <hwy/highway.h>
 
+#include "core/compress-inl.h"
 #include "core/lookup-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,9 +30,8 @@ HWY_INLINE size_t pick_vector(D d, size_t row, const NodeId* nodes, const Gradie
   const auto wanted =
       hn::Gt(hn::Or(hn::Or(in_level, slot), hn::ShiftLeft<16>(code)), hn::Set(d, -1));
   const auto rows = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<int>(row)));
-  // Not CompressStore, which is microcoded on some CPUs.
-  hn::StoreU(hn::Compress(hn::Or(hn::ShiftLeft<16>(slot), rows), wanted), d, places);
-  hn::StoreU(hn::Compress(code, wanted), d, kept);
+  store_chosen(d, hn::Or(hn::ShiftLeft<16>(slot), rows), wanted, places);
+  store_chosen(d, code, wanted, kept);
   return hn::CountTrue(d, wanted);
 }
 
@@ -84,7 +84,7 @@ size_t keep_entries_impl(std::span<const SparseEntry> entries, const RowBits& wa
     const auto word =
         lookup<1>(d, words, hn::And(hn::ShiftRight<5>(entry), hn::Set(d, kWords - 1)));
     const auto is_kept = hn::TestBit(word >> hn::And(entry, hn::Set(d, 31)), hn::Set(d, 1));
-    hn::StoreU(hn::Compress(entry, is_kept), d, reinterpret_cast<int32_t*>(kept + count));
+    store_chosen(d, entry, is_kept, reinterpret_cast<int32_t*>(kept + count));
     count += hn::CountTrue(d, is_kept);
   }
   for (; i < entries.size(); ++i) {

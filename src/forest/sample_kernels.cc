@@ -5,6 +5,8 @@
 #include <hwy/foreach_target.h>  // Must precede highway.h.
 #include <hwy/highway.h>
 
+#include "core/compress-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace headrace::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
@@ -63,7 +65,7 @@ size_t list_kept_rows_impl(size_t rows, const GradientCode* codes, uint32_t* kep
     const hn::RebindToUnsigned<decltype(di)> d;
     const auto is_kept = hn::Ne(hn::LoadU(d, codes + row), hn::Set(d, kSkippedRow));
     const auto numbers = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<uint32_t>(row)));
-    hn::StoreU(hn::Compress(numbers, is_kept), d, kept + count);
+    store_chosen(d, numbers, is_kept, kept + count);
     count += hn::CountTrue(d, is_kept);
   });
   return count;
