@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV ?= build/venv
 BUILD ?= build/dev
 JOBS ?= $(shell nproc)
+# Whether the tests' build has the plug-in for GPUs.
+CUDA ?= $(if $(shell nvcc --version 2>/dev/null | grep 'release 1[3-9]'),ON,OFF)
 
 BIN := $(abspath $(VENV))/bin
 SERVERS := build/servers
@@ -18,14 +20,14 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile
 
 sources = $(sort $(shell find $(wildcard $(1)) -type f \( $(2) \)))
 CODE := .ci benchmarks cmake deploy examples include python scripts src tests
-CPP_FILES = $(call sources,$(CODE),-name '*.h' -o -name '*.cc')
+CPP_FILES = $(call sources,$(CODE),-name '*.h' -o -name '*.cc' -o -name '*.cu')
 SHELL_FILES = $(call sources,$(CODE),-name '*.sh' -o -path .ci/run)
 TYPED := $(wildcard python/headrace benchmarks cmake deploy examples scripts)
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: build configure configure-tests demo test test-cpp test-python test-all test-asan \
-  test-tsan test-slow test-spark test-spark35 \
+  test-tsan test-slow test-spark test-spark35 test-gpu build-gpu bench-gpu wheel-cuda \
   lint lint-cpp lint-python lint-shell format bench wheel help servers
 
 build: configure ## Build the library, the command and the Python module (or only TARGET)
@@ -34,8 +36,9 @@ build: configure ## Build the library, the command and the Python module (or onl
 configure: $(BUILD)/build.ninja $(VENV)/.linked
 
 configure-tests: configure
-	@grep -q '^HEADRACE_TESTS:BOOL=ON' $(BUILD)/CMakeCache.txt || \
-	  $(CONFIGURE) -B $(BUILD) -DHEADRACE_TESTS=ON
+	@grep -q '^HEADRACE_TESTS:BOOL=ON' $(BUILD)/CMakeCache.txt && \
+	  grep -q '^HEADRACE_CUDA:BOOL=$(CUDA)' $(BUILD)/CMakeCache.txt || \
+	  $(CONFIGURE) -B $(BUILD) -DHEADRACE_TESTS=ON -DHEADRACE_CUDA=$(CUDA)
 
 demo: TESTS = OFF
 demo: configure $(VENV)/.group-demo ## Train on real flights, kill the run and resume it
@@ -48,10 +51,10 @@ test-cpp: configure-tests ## Run the C++ tests (GTEST_FILTER picks some)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
 	$(BUILD)/bin/headrace_tests --gtest_brief=1
 
-test-python: build $(VENV)/.group-test servers ## Run the Python tests (PYTEST_ARGS picks some)
+test-python: configure-tests build $(VENV)/.group-test servers ## Run the Python tests (PYTEST_ARGS picks some)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
-test-spark: build $(VENV)/.group-test servers ## Run the tests on Spark
+test-spark: configure-tests build $(VENV)/.group-test servers ## Run the tests on Spark
 	$(BIN)/python -m pytest tests/spark $(PYTEST_ARGS)
 
 test-spark35: build/spark35/pyspark ## Run them on Spark 3.5, which Dataproc ships
@@ -60,9 +63,20 @@ test-spark35: build/spark35/pyspark ## Run them on Spark 3.5, which Dataproc shi
 build/spark35/pyspark: | $(VENV)/.created
 	$(INSTALL) --target build/spark35 'pyspark==3.5.*'
 
+build-gpu test-gpu bench-gpu: CUDA = ON
+build-gpu: configure-tests build $(VENV)/.group-test servers ## Fetch and build all that the next two need
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
+
+test-gpu: build-gpu ## Run the GPU's tests on a real one
+	HEADRACE_TEST_GPU=1 $(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_filter='Gpu.*'
+	HEADRACE_TEST_GPU=1 $(BIN)/python -m pytest tests/python -k gpu $(PYTEST_ARGS)
+
+bench-gpu: build-gpu ## Measure a table and a loader on a GPU (BENCH_ARGS)
+	$(BIN)/python -m benchmarks.gpu $(BENCH_ARGS)
+
 test-all: test test-slow test-spark35 test-asan test-tsan ## Add sanitizers, slow tests and other versions
 
-test-slow: build $(VENV)/.group-test servers
+test-slow: configure-tests build $(VENV)/.group-test servers
 	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
 	$(BIN)/python -m pytest tests/spark -m slow $(PYTEST_ARGS)
 
@@ -100,6 +114,10 @@ bench: configure-tests build $(VENV)/.group-bench ## Measure beside other librar
 
 wheel: $(VENV)/.created ## Build a wheel in dist/
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .
+
+wheel-cuda: $(VENV)/.created ## Build one with the plug-in for GPUs, in dist/cuda/
+	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist/cuda -C cmake.define.HEADRACE_CUDA=ON \
+	  -C wheel.build-tag=1cuda .
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile

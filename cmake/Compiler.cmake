@@ -15,7 +15,7 @@ set(HEADRACE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 
 # Without contraction every CPU computes the same bits. Programs get -fPIC too, so that they hold
 # no copy of a library's data.
-add_compile_options(-ffp-contract=off -fPIC -fno-semantic-interposition)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fPIC;-fno-semantic-interposition>")
 add_link_options(LINKER:--as-needed)
 
 if(HEADRACE_SANITIZE)

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # For files that the build does not compile, such as examples: they see only the public headers.
 PUBLIC_COMMAND = ["c++", "-std=c++20", f"-I{ROOT / 'include'}"]
+NEED_CUDA = (ROOT / "src/device/cuda", ROOT / "src/comm/nccl")
 
 
 def compile_commands(build: Path) -> dict[Path, list[str]]:
@@ -65,6 +66,9 @@ def main() -> None:
 
     def passes(source: Path) -> bool:
         source = source.resolve()
+        if source not in commands and source.parent in NEED_CUDA:
+            print(f"clang-tidy: {source.relative_to(ROOT)} is left out of a build without CUDA")
+            return True
         # A back end that this build does not use sees the engine's headers too.
         engine = [f"-I{ROOT / 'src'}"] * source.is_relative_to(ROOT / "src")
         return check(source, commands.get(source, PUBLIC_COMMAND + engine), version, cache)

@@ -1,3 +1,5 @@
+add_subdirectory(device/emulated)
+
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 if(NOT test_sources)
@@ -10,4 +12,5 @@ target_link_libraries(headrace_tests PRIVATE headrace headrace_internal package:
 # The tests are long and run briefly, so compiling them is what takes the time.
 target_compile_options(headrace_tests PRIVATE -O1)
 headrace_use_private_libraries(headrace_tests $ORIGIN/../lib)
+add_dependencies(headrace_tests headrace_emulated_cuda)
 add_test(NAME headrace_tests COMMAND headrace_tests)

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LAYERS = [
     "core",
     "storage",
+    "device",
     "comm",
     "runtime",
     "data",
@@ -27,7 +28,7 @@ STANDARD_HEADER = re.compile(r"[a-z_]+")
 
 def includes(folder):
     """Yield each file under the folder with each header that it names."""
-    for path in sorted([*folder.rglob("*.h"), *folder.rglob("*.cc")]):
+    for path in sorted([*folder.rglob("*.h"), *folder.rglob("*.cc"), *folder.rglob("*.cu")]):
         for header in INCLUDE.findall(path.read_text()):
             yield path.relative_to(folder), header
 

@@ -151,6 +151,8 @@ struct EmbeddingResources : Resources {
   std::string backend = {};
   double timeout = 10;
   bool sharded = false;
+  std::string device = {};
+  std::string device_memory = {};
 
   static constexpr auto fields() {
     using namespace detail;
@@ -165,6 +167,11 @@ struct EmbeddingResources : Resources {
             Field{"sharded", &Self::sharded, any(),
                   "Divide the keys among the workers of the running job, which then make every "
                   "call together."},
+            Field{"device", &Self::device, any(),
+                  "Where the rows are kept and changed: cpu, cuda for the current GPU, or one such "
+                  "as cuda:1. By default cpu."},
+            Field{"device_memory", &Self::device_memory, any(),
+                  "The most that the table takes on its GPU, such as 20GiB. By default, all."},
         });
   }
 };

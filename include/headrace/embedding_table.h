@@ -93,6 +93,33 @@ struct TfraNames {
   std::map<std::string, std::string> slots = {};
 };
 
+/// As LookupGradients, with all arrays in a GPU's memory.
+struct DeviceGradients {
+  std::span<const int64_t> keys;
+  std::span<const float> values;
+  std::optional<Bags> bags = {};
+};
+
+/// The calls of an EmbeddingTable on a GPU, for arrays that are in that GPU's memory. Each comes
+/// after the work that its stream has, and before what the stream gets next. It may return sooner.
+class DeviceTable {
+ public:
+  void lookup(std::span<const int64_t> keys, std::span<float> rows) const;
+  void lookup_pooled(std::span<const int64_t> keys, const Bags& bags, std::span<float> rows) const;
+  void contains(std::span<const int64_t> keys, std::span<bool> found) const;
+  void upsert(std::span<const int64_t> keys, std::span<const float> rows);
+  void accum(std::span<const int64_t> keys, std::span<const float> deltas);
+  void apply_gradients(std::span<const DeviceGradients> lookups);
+  void remove(std::span<const int64_t> keys);
+
+ private:
+  friend class EmbeddingTable;
+  DeviceTable(std::shared_ptr<Table> table, void* stream);
+
+  std::shared_ptr<Table> table_;
+  void* stream_;
+};
+
 /// Copies share one table. Every call is thread-safe: lookups run side by side, also during a save,
 /// and each call that writes has the table alone. Rows are float32, shaped [keys, dim].
 ///
@@ -113,6 +140,11 @@ class EmbeddingTable {
   uint64_t step() const;
   void set_step(uint64_t step);
   void set_learning_rate(double rate);
+
+  /// The number of its GPU, if it is on one. The calls below take the host's arrays even then.
+  std::optional<int> device() const;
+  /// `stream` is a cudaStream_t of that GPU. Throws an OptionError if there is no GPU.
+  DeviceTable on_stream(void* stream) const { return {table_, stream}; }
 
   /// Never inserts. The row of an unseen key is a pure function of the seed and the key.
   void lookup(Keys keys, std::span<float> rows) const;

@@ -89,6 +89,8 @@ struct LoaderOptions {
 struct LoaderResources : Resources {
   std::optional<int> rank;
   std::optional<int> workers;
+  std::string device;
+  std::string device_memory;
 
   static constexpr auto fields() {
     using namespace detail;
@@ -100,6 +102,11 @@ struct LoaderResources : Resources {
                   "Which share of each batch to give. By default, that of the running job."},
             Field{"workers", &Self::workers, between(1, 1e6),
                   "The number of ranks. By default, that of the running job, or 1."},
+            Field{"device", &Self::device, any(),
+                  "Where the batches are: cpu, cuda for the current GPU, or one such as cuda:1. By "
+                  "default cpu."},
+            Field{"device_memory", &Self::device_memory, any(),
+                  "The most that batches take on the GPU, with those that are still in use."},
         });
   }
 };
@@ -127,7 +134,13 @@ struct Tensor {
   /// For a matrix, which is stored row after row. 0 if the tensor has one dimension.
   size_t columns = 0;
   std::shared_ptr<void> data;  ///< Aligned to 64 bytes.
+  /// The number of the GPU that `data` is on. It is complete, whichever stream reads it.
+  std::optional<int> device = {};
 };
+
+/// For each cudaStream_t that may still be using a GPU's tensor when that is dropped. Its memory is
+/// then not used again too soon. The stream must outlive the batch.
+void use_on_stream(const Tensor& tensor, void* stream);
 
 struct LoaderBatch {
   std::vector<Tensor> features;

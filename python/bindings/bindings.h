@@ -11,6 +11,8 @@ namespace headrace::python {
 
 void bind_columns(nb::module_& module);
 void bind_dataset(nb::module_& module);
+void bind_device(nb::module_& module);
+void bind_device_table(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_ensemble(nb::module_& module);
 void bind_files(nb::module_& module);

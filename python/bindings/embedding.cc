@@ -4,6 +4,8 @@
 #include "bindings.h"
 #include "call.h"
 #include "core/options.h"
+#include "device.h"
+#include "device/plugin.h"
 #include "embedding/options.h"
 #include "headrace/embedding_table.h"
 #include "headrace/error.h"
@@ -77,6 +79,10 @@ struct PythonTable {
 
   EmbeddingResources resources_from(const nb::dict& keywords) const {
     auto resources = options_from_json<EmbeddingResources>(to_json(keywords));
+    // Only this thread knows which GPU is the current one.
+    if (const Device* device = find_device(resources.device)) {
+      resources.device = "cuda:" + std::to_string(device->index());
+    }
     resources.stop = &wires->stop;
     resources.on_message = [own = wires](std::string_view line) { own->mailbox.post(line); };
     return resources;
@@ -242,6 +248,9 @@ void bind_embedding(nb::module_& module) {
            [](PythonTable& self, double rate) {
              without_gil([&] { self.table->set_learning_rate(rate); });
            })
+      .def("gpu", [](PythonTable& self) { return self.table->device().value_or(-1); })
+      .def("on_stream", [](PythonTable& self,
+                           uintptr_t stream) { return self.table->on_stream(stream_of(stream)); })
       .def("lookup", with_array<float, &Own::lookup>)
       .def("lookup_pooled", lookup_pooled)
       .def("contains", with_array<bool, &Own::contains>)

@@ -6,6 +6,7 @@
 #include "comm/tensor_queue.h"
 #include "comm/transport.h"
 #include "core/options.h"
+#include "device.h"
 
 namespace headrace::python {
 namespace {
@@ -26,14 +27,14 @@ struct PythonHandle {
 
   bool is_done() const { return job->tensors().wait(handle, std::chrono::milliseconds(0)); }
 
-  // (bytes or None, shape, splits, the last rank to join)
+  // (bytes, a GPU's memory or None, shape, splits, the last rank to join)
   nb::tuple wait() const {
     for (bool has_ended = is_done(); !has_ended;) {
       without_gil([&] { has_ended = job->tensors().wait(handle, kSignalLatency); });
       if (!has_ended && PyErr_CheckSignals() != 0) throw nb::python_error();
     }
     const TensorResult& result = TensorQueue::result(handle);
-    nb::object data = nb::none();
+    nb::object data = result.block ? wrap_block(result.block) : nb::none();
     if (result.data) {
       using Owner = std::shared_ptr<std::byte[]>;
       const nb::capsule owner(new Owner(result.data),
@@ -48,9 +49,10 @@ struct PythonHandle {
 struct PythonJob {
   std::shared_ptr<Job> job;
 
-  // Each tensor is an array in row-major order, and the name of its elements' type.
+  // Each tensor is an array in row-major order, and the name of its elements' type. With a
+  // `stream`, all are views of one GPU's memory, which are ready after that stream's work.
   PythonHandle submit(int kind, nb::handle name, const nb::list& tensors, nb::handle reduction,
-                      int root, const nb::list& splits) const {
+                      int root, const nb::list& splits, uintptr_t stream) const {
     TensorCall call{.kind = static_cast<TensorCall::Kind>(kind),
                     .name = to_bytes(name),
                     .reduction = named(reduction, Reduction::kProduct),
@@ -58,13 +60,19 @@ struct PythonJob {
     for (const nb::handle split : splits) call.splits.push_back(nb::cast<int64_t>(split));
     for (const nb::handle tensor : tensors) {
       const TensorType type = named(tensor[1], TensorType::kFloat64);
-      const auto array =
-          nb::cast<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>(tensor[0], false);
+      using OnHost = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+      const nb::ndarray<nb::ro> array =
+          stream != 0 ? nb::cast<const DeviceView&>(tensor[0]).array
+                      : nb::ndarray<nb::ro>(nb::cast<OnHost>(tensor[0], false));
+      if (stream != 0) call.device = &device_at(array.device_id());
       HEADRACE_CHECK(array.itemsize() == size_of(type));
       call.tensors.push_back({static_cast<std::byte*>(const_cast<void*>(array.data())),
                               type,
                               {array.shape_ptr(), array.shape_ptr() + array.ndim()}});
     }
+    call.is_on_device = call.device != nullptr;
+    if (call.is_on_device)
+      call.ready = std::make_shared<DeviceEvent>(*call.device, stream_of(stream));
     return {job, job->tensors().submit(std::move(call))};
   }
 

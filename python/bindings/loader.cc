@@ -7,6 +7,7 @@
 #include "bindings.h"
 #include "call.h"
 #include "core/options.h"
+#include "device.h"
 
 namespace headrace::python {
 namespace {
@@ -19,9 +20,22 @@ nb::dlpack::dtype dtype_of(ElementType type) {
   return kTypes.at(static_cast<size_t>(type));
 }
 
+// (memory, shape, the name of the type)
+nb::tuple to_device_parts(const Tensor& tensor) {
+  const auto use_on = [tensor](StreamHandle stream) { use_on_stream(tensor, stream); };
+  return nb::make_tuple(DeviceMemory{tensor.data, *tensor.device, use_on},
+                        tensor.columns == 0 ? nb::make_tuple(tensor.rows)
+                                            : nb::make_tuple(tensor.rows, tensor.columns),
+                        to_str(to_string(tensor.type)));
+}
+
 nb::dict to_arrays(std::vector<Tensor>& tensors) {
   nb::dict arrays;
   for (Tensor& tensor : tensors) {
+    if (tensor.device) {
+      arrays[to_str(tensor.name)] = to_device_parts(tensor);
+      continue;
+    }
     auto* kept = new std::shared_ptr<void>(std::move(tensor.data));
     const nb::capsule owner(
         kept, [](void* p) noexcept { delete static_cast<std::shared_ptr<void>*>(p); });

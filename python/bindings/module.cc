@@ -14,6 +14,8 @@ NB_MODULE(_native, module) {
   module.def("describe_catalog", [] { return to_str(to_text(describe_catalog())); });
   bind_dataset(module);
   bind_columns(module);
+  bind_device(module);
+  bind_device_table(module);
   bind_embedding(module);
   bind_files(module);
   bind_job(module);

@@ -8,6 +8,7 @@ Example:
 
 from . import _native, io, ops, optimizers
 from ._dataset import Dataset
+from ._device import DeviceArray
 from ._ensemble import ensemble
 from ._errors import (
     DataError,
@@ -36,6 +37,7 @@ __all__ = [
     "ColumnSelector",
     "DataError",
     "Dataset",
+    "DeviceArray",
     "EmbeddingTable",
     "Error",
     "Expression",

@@ -38,10 +38,6 @@ def translate(keywords: Mapping[str, Any]) -> dict[str, Any]:
     for name, advice in _ABSENT.items():
         if options.pop(name, None):
             raise OptionError(f"{name} is not supported. {advice}")
-    if (device := options.pop("device", None)) is not None and str(device) != "cpu":
-        raise OptionError(
-            f"device is {device!r}, but batches are on the CPU. Move them in transform."
-        )
     return options
 
 

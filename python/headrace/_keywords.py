@@ -139,6 +139,8 @@ def _convert(name: str, value: object, declared: str) -> object:
         ":" in x or x == "balanced" for x in to_names(name, value)
     ):
         raise OptionError(f"{name} is {value!r}, but must be a dict with a number for each name.")
+    if name == "device":  # PyTorch has a class for it, and Merlin took a number.
+        return f"cuda:{value}" if isinstance(value, int) else str(value)
     if name == "key_dtype" and value in (str, bytes, "str"):
         return "string"
     if name in ("float_dtype", "key_dtype", "value_dtype"):

@@ -40,6 +40,20 @@ def checked_padding(table: EmbeddingTable, key: object) -> int | str | None:
     raise OptionError(f"padding_key is {key!r}, but must be a key of type {table._key_dtype}.")
 
 
+def warn_if_idle(table: EmbeddingTable) -> None:
+    if not table._is_shared and not len(table) and table.learning_rate is None:
+        warnings.warn(
+            f"{table!r} has no rows and no optimizer, so its layer will never learn. Make it with "
+            "an optimizer.",
+            stacklevel=3,
+        )
+
+
+def share_of_step(table: EmbeddingTable, scale: float, divisor: int | None) -> float:
+    """A sharded table sums the ranks' gradients, and divides by ``divisor`` or their number."""
+    return scale / (divisor or _job.place()[1]) if table._is_sharded else scale
+
+
 class Lookup:
     """One use of a table in a forward pass, kept until its gradient has been applied."""
 
@@ -52,12 +66,7 @@ class Lookup:
         offsets: ArrayLike | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        if not table._is_shared and not len(table) and table.learning_rate is None:
-            warnings.warn(
-                f"{table!r} has no rows and no optimizer, so its layer will never learn. Make it "
-                "with an optimizer.",
-                stacklevel=2,
-            )
+        warn_if_idle(table)
         # Copies, since a framework may use its buffers again.
         array = table._keys(keys).copy()
         bags, shape = None, array.shape
@@ -96,11 +105,9 @@ def take_step(
 ) -> None:
     """However many features use the table, each row takes one step.
 
-    A sharded table sums the ranks' gradients and divides by ``divisor``: by default, their number.
-    Every rank calls this for it, with gradients or without.
+    Every rank calls this for a sharded table, with gradients or without.
     """
-    if table._is_sharded:
-        scale /= divisor or _job.place()[1]
+    scale = share_of_step(table, scale, divisor)
     lookups = []
     for lookup, given in gradients:
         values = as_floats("gradients", given, lookup._shape)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _job, _native
 from ._dataset import Data, Dataset
+from ._device import DeviceArray
 from ._errors import OptionError
 from ._keywords import LOADER, LOADER_RESOURCES, READ, convert, to_count
 from ._options import LoaderOptions
@@ -30,6 +31,7 @@ class Loader:
 
     Each iteration is one epoch. Every rank takes ``len(loader)`` steps, and together they have each
     row once. Batches are prepared in the background, and are the caller's to keep and change.
+    With ``device="cuda"``, each array is a ``DeviceArray``.
 
     Args:
         data: A ``Dataset``, or anything that one can be made from.
@@ -170,6 +172,10 @@ class Loader:
             self._iteration += 1
             self._native.stop()
 
+    @property
+    def _is_on_gpu(self) -> bool:
+        return str(self._given.get("device")).startswith("cuda")
+
     def _position(self) -> tuple[int, int]:
         with self._lock:
             return self._native.position()
@@ -226,6 +232,8 @@ class _Epoch:
             self._ended = True
             raise StopIteration
         features, named, loader._global_rows = batch
+        if loader._is_on_gpu:
+            features, named = _to_device_arrays(features), _to_device_arrays(named)
         labels: Any = named if len(named) > 1 else next(iter(named.values()), None)
         if self._adapt is not None:
             features, labels = self._adapt(features, labels)
@@ -237,6 +245,10 @@ class _Epoch:
         with self._loader._lock:
             if self._loader._iteration == self._iteration:
                 self._loader._native.stop()
+
+
+def _to_device_arrays(parts: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: DeviceArray(*each) for name, each in parts.items()}
 
 
 def _place_in_torch() -> dict[str, object]:

@@ -181,6 +181,9 @@ class LoaderOptions(Resources, total=False):
             it, and it the global batch, each rank decodes only its share. By default 16.
         rank: Which share of each batch to give. By default, that of the running job.
         workers: The number of ranks. By default, that of the running job, or 1.
+        device: Where the batches are: cpu, cuda for the current GPU, or one such as cuda:1. By
+            default cpu.
+        device_memory: The most that batches take on the GPU, with those that are still in use.
     """
 
     label: str | Iterable[str] | None
@@ -204,6 +207,8 @@ class LoaderOptions(Resources, total=False):
     shuffle_lanes: int | None
     rank: int | None
     workers: int | None
+    device: str | None
+    device_memory: str | None
 
 
 class TableResources(Resources, total=False):
@@ -214,11 +219,16 @@ class TableResources(Resources, total=False):
         timeout: Seconds that a Redis server may stay silent. By default 10.
         sharded: Divide the keys among the workers of the running job, which then make every call
             together.
+        device: Where the rows are kept and changed: cpu, cuda for the current GPU, or one such as
+            cuda:1. By default cpu.
+        device_memory: The most that the table takes on its GPU, such as 20GiB. By default, all.
     """
 
     backend: str | None
     timeout: float | None
     sharded: bool | None
+    device: str | None
+    device_memory: str | None
 
 
 class TableOptions(TableResources, total=False):

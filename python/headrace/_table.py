@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,11 +14,14 @@ from ._errors import OptionError
 from ._keywords import TABLE, TABLE_RESOURCES, Path, convert, to_count, to_path
 from ._options import TableOptions, TableResources
 from ._table_arrays import Combiner, Keys, as_bags, as_floats, as_key_array, flatten
+from ._table_device import DeviceCall
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _MOST_SHARDS = 2**31 - 1
+# Anything with ``__dlpack__`` that is on the table's GPU.
+OnDevice: TypeAlias = Any
 
 
 class EmbeddingTable:
@@ -26,6 +29,8 @@ class EmbeddingTable:
 
     Keys may have any shape, and rows are float32 with one more axis. Every call is thread-safe.
     If it is ``sharded``, every worker of the job makes each call that takes keys or a path.
+    With ``device="cuda"`` it also takes arrays that are on its GPU, and then gives its results
+    there: tensors for PyTorch's, and otherwise a ``DeviceArray``.
 
     Args:
         dim: Values in each row.
@@ -65,6 +70,7 @@ class EmbeddingTable:
         options = self._options()
         self._dim: int = options["dim"]
         self._key_dtype: str = options["key_dtype"]
+        self._gpu = None if native.gpu() < 0 else native.gpu()
 
     @classmethod
     def load(
@@ -110,6 +116,11 @@ class EmbeddingTable:
         return self._dim
 
     @property
+    def device(self) -> str:
+        """``"cpu"``, or such as ``"cuda:0"``."""
+        return "cpu" if self._gpu is None else f"cuda:{self._gpu}"
+
+    @property
     def options(self) -> dict[str, Any]:
         """The keywords that make an empty table like this one."""
         return to_keywords(self._options())
@@ -133,12 +144,14 @@ class EmbeddingTable:
     def learning_rate(self, rate: float) -> None:
         self._native.set_learning_rate(float(rate))
 
-    def lookup(self, keys: ArrayLike) -> NDArray[np.float32]:
+    def lookup(self, keys: ArrayLike | OnDevice) -> NDArray[np.float32] | OnDevice:
         """Return the row of each key, shaped ``(*keys.shape, dim)``, without growing the table.
 
         Raises:
             DataError: If ``keys`` holds floats, which cannot tell large ids apart.
         """
+        if call := self._on_device(keys):
+            return call.lookup(keys)
         array = self._keys(keys)
         rows = np.empty((*array.shape, self._dim), np.float32)
         self._native.lookup(flatten(array), rows)
@@ -146,12 +159,12 @@ class EmbeddingTable:
 
     def lookup_pooled(
         self,
-        keys: ArrayLike,
-        offsets: ArrayLike | None = None,
+        keys: ArrayLike | OnDevice,
+        offsets: ArrayLike | OnDevice | None = None,
         *,
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | OnDevice | None = None,
         combiner: Combiner = "sum",
-    ) -> NDArray[np.float32]:
+    ) -> NDArray[np.float32] | OnDevice:
         """Return one row for each bag of keys. An empty bag gives zeros.
 
         Args:
@@ -161,48 +174,62 @@ class EmbeddingTable:
             combiner: ``mean`` divides the sum by that of the weights, and ``sqrtn`` by the root of
                 the sum of their squares.
         """
+        if call := self._on_device(keys, offsets, weights):
+            return call.lookup(keys, (offsets, weights, combiner))
         array = self._keys(keys)
         bags, shape = as_bags(array, offsets, weights, combiner)
         rows = np.empty((*shape, self._dim), np.float32)
         self._native.lookup_pooled(flatten(array), bags, rows)
         return rows
 
-    def contains(self, keys: ArrayLike) -> NDArray[np.bool_]:
+    def contains(self, keys: ArrayLike | OnDevice) -> NDArray[np.bool_] | OnDevice:
         """Return whether each key has a row of its own."""
+        if call := self._on_device(keys):
+            return call.contains(keys)
         array = self._keys(keys)
         found = np.empty(array.shape, np.bool_)
         self._native.contains(flatten(array), found)
         return found
 
-    def upsert(self, keys: ArrayLike, rows: ArrayLike) -> None:
+    def upsert(self, keys: ArrayLike | OnDevice, rows: ArrayLike | OnDevice) -> None:
         """Set the rows. Of a repeated key the last counts, and the optimizer's state stays."""
+        if call := self._on_device(keys, rows):
+            return call.upsert(keys, rows)
         self._native.upsert(*self._with_rows(keys, "rows", rows))
 
-    def accum(self, keys: ArrayLike, deltas: ArrayLike) -> None:
+    def accum(self, keys: ArrayLike | OnDevice, deltas: ArrayLike | OnDevice) -> None:
         """Add to the rows. An unseen key starts from what ``lookup`` gives for it."""
+        if call := self._on_device(keys, deltas):
+            return call.accum(keys, deltas)
         self._native.accum(*self._with_rows(keys, "deltas", deltas))
 
-    def apply_gradients(self, keys: ArrayLike, gradients: ArrayLike) -> None:
+    def apply_gradients(self, keys: ArrayLike | OnDevice, gradients: ArrayLike | OnDevice) -> None:
         """Take one step of the optimizer for each distinct key, with its gradients summed."""
+        if call := self._on_device(keys, gradients):
+            return call.apply_gradients([(keys, gradients, None)])
         self._native.apply_gradients([(*self._with_rows(keys, "gradients", gradients), None)])
 
     def apply_pooled_gradients(
         self,
-        keys: ArrayLike,
-        offsets: ArrayLike | None,
-        gradients: ArrayLike,
+        keys: ArrayLike | OnDevice,
+        offsets: ArrayLike | OnDevice | None,
+        gradients: ArrayLike | OnDevice,
         *,
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | OnDevice | None = None,
         combiner: Combiner = "sum",
     ) -> None:
         """Take a step for the gradients of what ``lookup_pooled`` gave for these arguments."""
+        if call := self._on_device(keys, offsets, gradients, weights):
+            return call.apply_gradients([(keys, gradients, (offsets, weights, combiner))])
         array = self._keys(keys)
         bags, shape = as_bags(array, offsets, weights, combiner)
         values = as_floats("gradients", gradients, (*shape, self._dim))
         self._native.apply_gradients([(flatten(array), values, bags)])
 
-    def remove(self, keys: ArrayLike) -> None:
+    def remove(self, keys: ArrayLike | OnDevice) -> None:
         """Forget the keys, with their optimizer's state. Those that are absent are passed over."""
+        if call := self._on_device(keys):
+            return call.remove(keys)
         self._native.remove(flatten(self._keys(keys)))
 
     def clear(self) -> None:
@@ -284,6 +311,11 @@ class EmbeddingTable:
     def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = json.loads(self._native.options())
         return options
+
+    def _on_device(self, *arrays: object) -> DeviceCall | None:
+        if self._gpu is None:
+            return None
+        return DeviceCall.for_arrays(self._native, self._gpu, self._dim, arrays)
 
     def _keys(self, keys: ArrayLike) -> NDArray[Any]:
         return as_key_array(keys, self._key_dtype == "string")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._device import DeviceArray
 from ._errors import DataError, OptionError
 
 Combiner: TypeAlias = Literal["sum", "mean", "sqrtn"]
@@ -51,37 +53,60 @@ def as_floats(name: str, values: ArrayLike, shape: Shape) -> NDArray[np.float32]
     array = _as_array(name, values)
     if array.dtype.kind not in "fiubV":
         raise DataError(f"The {name} are of type {array.dtype}, but must be numbers.")
-    if array.shape != shape and not (array.size == 0 and 0 in shape):
-        raise DataError(f"The {name} have shape {array.shape}, but must have shape {shape}.")
+    check_shape(name, array.shape, shape)
     return np.require(array, np.float32, ["C", "A"])
+
+
+def check_shape(name: str, found: Shape, wanted: Shape) -> None:
+    if found != wanted and not (0 in found and 0 in wanted):
+        raise DataError(f"The {name} have shape {found}, but must have shape {wanted}.")
+
+
+def combiner_number(combiner: str) -> int:
+    if combiner not in _COMBINERS:
+        raise OptionError(f"combiner is {combiner!r}, but must be one of {_COMBINERS}.")
+    return _COMBINERS.index(combiner)
+
+
+def as_offsets(offsets: ArrayLike) -> NDArray[np.int64]:
+    array = _as_array("offsets", offsets)
+    if array.dtype.kind not in "iu":
+        raise DataError(f"The offsets are of type {array.dtype}, but must be integers from 0 on.")
+    return np.asarray(array, np.int64, "C")
+
+
+def shape_of_bags(keys: Shape, offsets: Shape | None) -> Shape:
+    """Without offsets, the keys' last axis makes the bags."""
+    if offsets is None and len(keys) < 2:
+        raise DataError("Flat keys need offsets. Without them, give a row of keys for each bag.")
+    if offsets is None:
+        return keys[:-1]
+    if len(keys) != 1 or len(offsets) != 1 or offsets == (0,):
+        raise DataError(
+            f"With offsets, the keys and the offsets must be flat, and the offsets start with 0. "
+            f"They have shapes {keys} and {offsets}."
+        )
+    return (offsets[0] - 1,)
 
 
 def as_bags(
     keys: NDArray[Any], offsets: ArrayLike | None, weights: ArrayLike | None, combiner: str
 ) -> tuple[Bags, Shape]:
-    """Return the bags and their shape. Without offsets, the keys' last axis makes them."""
-    if combiner not in _COMBINERS:
-        raise OptionError(f"combiner is {combiner!r}, but must be one of {_COMBINERS}.")
-    if offsets is None:
-        if keys.ndim < 2:
-            raise DataError(
-                "Flat keys need offsets. Without them, give a row of keys for each bag."
-            )
-        shape = keys.shape[:-1]
-        starts = np.arange(np.prod(shape) + 1, dtype=np.int64) * keys.shape[-1]
-    else:
-        starts = _as_array("offsets", offsets)
-        if keys.ndim != 1 or starts.ndim != 1 or starts.dtype.kind not in "iu" or not starts.size:
-            raise DataError(
-                f"With offsets, the keys and the offsets must be flat, and the offsets integers "
-                f"from 0 on. They have shapes {keys.shape} and {starts.shape}, in {starts.dtype}."
-            )
-        shape = (starts.size - 1,)
+    """Return the bags and their shape."""
+    number = combiner_number(combiner)
+    starts = None if offsets is None else as_offsets(offsets)
+    shape = shape_of_bags(keys.shape, None if starts is None else starts.shape)
+    if starts is None:
+        starts = np.arange(math.prod(shape) + 1, dtype=np.int64) * keys.shape[-1]
     factors = None if weights is None else as_floats("weights", weights, keys.shape)
-    return (np.ascontiguousarray(starts, np.int64), factors, _COMBINERS.index(combiner)), shape
+    return (starts, factors, number), shape
 
 
 def _as_array(name: str, values: ArrayLike) -> NDArray[Any]:
+    if isinstance(values, DeviceArray) or getattr(values, "is_cuda", False):
+        raise DataError(
+            f"The {name} are on a GPU, but the table is not. Move them, or set its device."
+        )
     try:
         return np.asarray(values)
     except ValueError as error:

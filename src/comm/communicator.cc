@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <thread>
 
 #include "comm/connection.h"
+#include "comm/device_communicator.h"
 #include "core/budget.h"
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/math.h"
+#include "core/progress.h"
 #include "core/text.h"
 
 namespace headrace {
@@ -241,7 +244,11 @@ Communicator::Communicator() = default;
 Communicator::Communicator(std::shared_ptr<Connection> connection, Channel channel,
                            const Topology& topology)
     : connection_(std::move(connection)), channel_(channel), topology_(topology) {}
-Communicator::~Communicator() = default;
+
+Communicator::~Communicator() {
+  // A forked child must leave NCCL alone.
+  if (connection_ && !connection_->is_in_this_process()) std::ignore = on_device_.release();
+}
 
 void Communicator::allreduce(Elements values, Reduction reduction) {
   if (size() == 1) return;
@@ -371,6 +378,56 @@ bool Communicator::any(bool condition) {
 
 void Communicator::barrier() {
   if (size() > 1) Call(*this, "barrier").open({});
+}
+
+DeviceCommunicator& Communicator::on_device(Device& device) {
+  if (!on_device_) on_device_ = std::make_unique<DeviceCommunicator>(*this, device);
+  if (&on_device_->device() == &device) return *on_device_;
+  fail<OptionError>(
+      "This worker shares tables on GPU {}, so none can be on GPU {}. Start a worker "
+      "for each GPU.",
+      on_device_->device().index(), device.index());
+}
+
+void Communicator::await(const std::string& words, bool is_start,
+                         const std::function<bool()>& is_done) {
+  Call call(*this, words, false);
+  Member& member = connection_->member();
+  // NCCL may deadlock unless all GPUs run the two channels' kernels in one order. So the tensors'
+  // channel goes only when it has the turn on every rank, and otherwise gives it back.
+  std::unique_lock turn(connection_->turn_on_gpu(), std::defer_lock);
+  if (channel_ == Channel::kEngine) call.open({});
+  poll_until([&] {
+    member.check(channel_);
+    const bool has_turn = turn.try_lock();
+    if (channel_ == Channel::kEngine) return has_turn;
+    call.open(std::vector<Bytes>(size(), std::as_bytes(std::span(&has_turn, 1))));
+    for (int other = 0; other < size() && turn; ++other) {
+      if (call.inline_part(other)[0] == std::byte{0}) turn.unlock();
+    }
+    return turn.owns_lock();
+  });
+  member.pulse();
+  const Stopwatch clock;
+  poll_until([&] {
+    member.check(channel_);
+    if (is_start && clock.seconds() < member.options().start_timeout) member.pulse();
+    try {
+      return is_done();
+    } catch (const std::runtime_error& error) {
+      member.fail_for_want_of_a_verdict(fmt::format("Rank {} has failed: {}", rank(), error.what()),
+                                        rank());
+      return false;
+    }
+  });
+}
+
+void poll_until(const std::function<bool()>& is_done) {
+  for (const Stopwatch clock; !is_done();) {
+    // So it is at most an eighth late.
+    const std::chrono::duration<double> pause(std::min(clock.seconds() / 8, 0.005));
+    pause.count() < 50e-6 ? std::this_thread::yield() : std::this_thread::sleep_for(pause);
+  }
 }
 
 void Communicator::together(const std::string& purpose, const std::function<void()>& work) {

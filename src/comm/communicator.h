@@ -15,6 +15,8 @@
 namespace headrace {
 
 class Connection;
+class Device;
+class DeviceCommunicator;
 
 /// Each has an order of calls of its own, so they may be in use at once.
 enum class Channel : uint8_t { kEngine, kTensors };
@@ -87,6 +89,14 @@ class Communicator {
   bool any(bool condition);
   void barrier();
 
+  /// For memory on this worker's GPU. All ranks make the first call together. Throws an OptionError
+  /// for a second GPU.
+  DeviceCommunicator& on_device(Device& device);
+  /// A call whose data moves by other means. Once all ranks have made it, asks `is_done` until that
+  /// holds, while no such call runs on the other channel. What that throws fails the job. One that
+  /// `is_start` has as long as the job's start.
+  void await(const std::string& words, bool is_start, const std::function<bool()>& is_done);
+
   /// Runs `work`, which must end with a call, while no other thread does. `purpose` becomes part of
   /// each call, as in "for training". If `work` throws on some ranks, the others' next call throws
   /// a WorkerError that says why, and the job can go on. It fails only if they are long in coming.
@@ -109,7 +119,11 @@ class Communicator {
   bool has_passed_on_ = false;  // Whether every rank knows of the error that is under way.
   std::vector<std::byte> frames_;
   std::vector<std::byte> staging_;
+  std::unique_ptr<DeviceCommunicator> on_device_;
 };
+
+/// Asks until `is_done`, at first without a pause.
+void poll_until(const std::function<bool()>& is_done);
 
 /// Where part `index` of `parts` near-equal parts of `count` starts. The first are the longer.
 constexpr size_t share_start(size_t count, size_t parts, size_t index) {

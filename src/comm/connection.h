@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <memory>
+#include <mutex>
 
 #include "comm/transport.h"
 
@@ -21,6 +22,9 @@ class Connection {
   void exchange(Channel channel, std::span<const Outgoing> outgoing,
                 std::span<const Incoming> incoming);
 
+  /// Held by the channel that has NCCL at work.
+  std::mutex& turn_on_gpu() { return turn_on_gpu_; }
+
   /// A forked child has none of the threads, and must leave the sockets alone.
   bool is_in_this_process() const { return process_ == getpid(); }
 
@@ -29,6 +33,7 @@ class Connection {
 
   const pid_t process_ = getpid();
   const int rank_;
+  std::mutex turn_on_gpu_;
   std::unique_ptr<Rendezvous> rendezvous_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<Member> member_;

@@ -26,6 +26,7 @@ class Member {
          const Poll& poll);
   ~Member() { leave(); }
 
+  const JobOptions& options() const { return options_; }
   /// Where the other workers can reach this one.
   const std::string& address() const { return address_; }
   /// Sends each rank its text through the hub, and returns each rank's for this one.

@@ -29,67 +29,12 @@ size_t row_bytes(const TensorView& tensor) {
   return product(std::span(tensor.shape).subspan(1)) * size_of(tensor.type);
 }
 
-TensorResult make_result(const TensorView& like, int64_t rows) {
-  const size_t bytes = rows * row_bytes(like);
-  TensorResult result{std::make_unique_for_overwrite<std::byte[]>(bytes), bytes, like.shape};
-  result.shape[0] = rows;
-  return result;
-}
-
-// `parts` go out, and `splits` rows come from each rank.
-TensorResult trade_rows(Communicator& comm, const TensorView& tensor,
-                        std::span<const std::span<const std::byte>> parts,
-                        std::vector<int64_t> splits) {
-  TensorResult result = make_result(tensor, std::reduce(splits.begin(), splits.end()));
-  result.splits = std::move(splits);
-  comm.alltoall(parts, [&](std::span<const size_t> sizes) {
-    std::vector<std::span<std::byte>> rooms;
-    for (std::byte* next = result.data.get(); const size_t size : sizes) {
-      HEADRACE_CHECK(size == result.splits[rooms.size()] * row_bytes(tensor));
-      next += rooms.emplace_back(next, size).size();
-    }
-    return rooms;
-  });
-  return result;
-}
-
-TensorResult allgather(Communicator& comm, const TensorView& tensor,
-                       std::span<const TensorCall> by_rank) {
-  std::vector<int64_t> splits;
-  for (const TensorCall& call : by_rank) splits.push_back(call.tensors[0].shape[0]);
-  const std::vector<std::span<const std::byte>> parts(comm.size(), tensor.elements().bytes());
-  return trade_rows(comm, tensor, parts, std::move(splits));
-}
-
-TensorResult alltoall(Communicator& comm, const TensorCall& call) {
-  const TensorView& tensor = call.tensors[0];
-  std::vector<std::span<const std::byte>> parts;
-  std::vector<std::string> counts;
-  for (const std::byte* next = tensor.data; std::cmp_less(parts.size(), comm.size());) {
-    const int64_t rows =
-        call.splits.empty() ? tensor.shape[0] / comm.size() : call.splits[parts.size()];
-    counts.push_back(std::to_string(rows));
-    next += parts.emplace_back(next, rows * row_bytes(tensor)).size();
-  }
-  // Sizes in bytes would not do, since rows may be empty.
-  std::vector<int64_t> splits;
-  for (const std::string& count : comm.alltoall(counts)) splits.push_back(std::stoll(count));
-  return trade_rows(comm, tensor, parts, std::move(splits));
-}
-
-TensorResult reducescatter(Communicator& comm, const TensorCall& call) {
-  const TensorView& tensor = call.tensors[0];
-  const auto rows_of = [&](int rank) {
-    return share_start(tensor.shape[0], comm.size(), rank + 1) -
-           share_start(tensor.shape[0], comm.size(), rank);
-  };
-  std::vector<size_t> counts(comm.size());
-  for (int rank = 0; rank < comm.size(); ++rank) {
-    counts[rank] = rows_of(rank) * row_bytes(tensor) / size_of(tensor.type);
-  }
-  TensorResult result = make_result(tensor, static_cast<int64_t>(rows_of(comm.rank())));
-  comm.reducescatter(tensor.elements(), counts, call.reduction, result.data.get());
-  return result;
+// Cuts the tensor into that many rows for each rank.
+std::vector<std::span<std::byte>> cut_rows(std::byte* next, const TensorView& like,
+                                           std::span<const int64_t> rows) {
+  std::vector<std::span<std::byte>> parts;
+  for (const int64_t count : rows) next += parts.emplace_back(next, count * row_bytes(like)).size();
+  return parts;
 }
 
 }  // namespace
@@ -146,6 +91,7 @@ void TensorCall::write(ByteWriter& out) const {
   out.put(name);
   out.put(reduction);
   out.put(root);
+  out.put<uint8_t>(is_on_device ? 1 : 0);
   out.put<uint64_t>(tensors.size());
   for (const TensorView& tensor : tensors) {
     out.put(tensor.type);
@@ -157,7 +103,8 @@ TensorCall TensorCall::read(ByteReader& in) {
   TensorCall call{.kind = in.get<Kind>(),
                   .name = in.get<std::string>(),
                   .reduction = in.get<Reduction>(),
-                  .root = in.get<int>()};
+                  .root = in.get<int>(),
+                  .is_on_device = in.get<uint8_t>() != 0};
   call.tensors.resize(in.get_count(9));
   for (TensorView& tensor : call.tensors) {
     tensor = {.type = in.get<TensorType>(), .shape = in.get_vector<int64_t>()};
@@ -188,13 +135,64 @@ void allreduce_fused(Communicator& comm, std::span<const TensorView> tensors, Re
   }
 }
 
+TensorResult RowTrade::describe_result() const {
+  const int64_t rows = std::reduce(splits.begin(), splits.end());
+  TensorResult result{.bytes = rows * row_bytes(like), .shape = like.shape, .splits = splits};
+  result.shape[0] = rows;
+  return result;
+}
+
+std::vector<std::span<std::byte>> RowTrade::rooms_in(std::byte* result) const {
+  return cut_rows(result, like, splits);
+}
+
+RowTrade plan_trade(Communicator& comm, const TensorCall& call,
+                    std::span<const TensorCall> by_rank) {
+  const TensorView& tensor = call.tensors[0];
+  RowTrade trade{.like = tensor};
+  if (call.kind == Kind::kAllgather) {
+    trade.parts.assign(comm.size(), tensor.elements().bytes());
+    for (const TensorCall& other : by_rank) trade.splits.push_back(other.tensors[0].shape[0]);
+    return trade;
+  }
+  std::vector<int64_t> rows = call.splits;
+  const auto start = [&](size_t rank) { return share_start(tensor.shape[0], comm.size(), rank); };
+  while (std::ssize(rows) < comm.size()) {
+    rows.push_back(static_cast<int64_t>(start(rows.size() + 1) - start(rows.size())));
+  }
+  trade.parts = cut_rows(tensor.data, tensor, rows);
+  if (call.kind == Kind::kReducescatter) {
+    trade.splits = {rows[comm.rank()]};
+    return trade;
+  }
+  // Sizes in bytes would not do, since rows may be empty.
+  std::vector<std::string> counts(rows.size());
+  std::ranges::transform(rows, counts.begin(), [](int64_t count) { return std::to_string(count); });
+  for (const std::string& count : comm.alltoall(counts)) trade.splits.push_back(std::stoll(count));
+  return trade;
+}
+
 TensorResult run_tensor_call(Communicator& comm, const TensorCall& call,
                              std::span<const TensorCall> by_rank) {
-  if (call.kind == Kind::kAllgather) return allgather(comm, call.tensors[0], by_rank);
-  if (call.kind == Kind::kAlltoall) return alltoall(comm, call);
-  if (call.kind == Kind::kReducescatter) return reducescatter(comm, call);
   if (call.kind == Kind::kBroadcast) comm.broadcast(call.tensors[0].elements().bytes(), call.root);
-  return {};
+  if (!is_ragged(call.kind) && call.kind != Kind::kReducescatter) return {};
+  const RowTrade trade = plan_trade(comm, call, by_rank);
+  TensorResult result = trade.describe_result();
+  result.data = std::make_unique_for_overwrite<std::byte[]>(result.bytes);
+  if (call.kind == Kind::kReducescatter) {
+    std::vector<size_t> counts;
+    counts.reserve(trade.parts.size());
+    for (const auto& part : trade.parts) counts.push_back(part.size() / size_of(trade.like.type));
+    comm.reducescatter(trade.like.elements(), counts, call.reduction, result.data.get());
+    return result;
+  }
+  const std::vector<std::span<const std::byte>> parts(trade.parts.begin(), trade.parts.end());
+  comm.alltoall(parts, [&](std::span<const size_t> sizes) {
+    auto rooms = trade.rooms_in(result.data.get());
+    HEADRACE_CHECK(std::ranges::equal(sizes, rooms, {}, {}, &std::span<std::byte>::size));
+    return rooms;
+  });
+  return result;
 }
 
 }  // namespace headrace

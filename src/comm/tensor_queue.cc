@@ -29,6 +29,7 @@ struct TensorQueue::Task {
   Timeline::Time submitted = Timeline::now();
   bool is_awaited = false;
   bool is_done = false;
+  std::optional<DeviceTensors::HostCopy> host_copy;
   TensorResult result;
   std::exception_ptr error;
 };
@@ -46,6 +47,11 @@ TensorQueue::Handle TensorQueue::submit(TensorCall call) {
   call.check(comm_.size());
   const std::scoped_lock lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
+  if (device_ == nullptr) device_ = call.device;
+  if (call.is_on_device && call.device != device_) {
+    fail<OptionError>("{} is on GPU {}, but this worker's earlier calls were on GPU {}.",
+                      call.title(), call.device->index(), device_->index());
+  }
   if (call.name.empty() && call.kind != Kind::kJoin) {
     call.name = fmt::format("{}{}", kUnnamed, ++unnamed_);
   }
@@ -189,6 +195,7 @@ void TensorQueue::run(const std::vector<Entry>& ready) {
       finish(call.name, Timeline::now(), {}, std::make_exception_ptr(WorkerError(objection)));
       continue;
     }
+    if (run_on_device(entry)) continue;
     const bool is_allreduce = call.kind == Kind::kAllreduce;
     if (!allreduces.empty() &&
         (!is_allreduce || allreduces[0]->by_rank[0].reduction != call.reduction)) {
@@ -202,6 +209,24 @@ void TensorQueue::run(const std::vector<Entry>& ready) {
     finish(call.name, began, std::move(result));
   }
   if (!allreduces.empty()) run_allreduces(allreduces);
+}
+
+// Returns false if it is left to the host, where this rank's tensors then are. So ranks may differ
+// in where they have them, and one that has joined needs no GPU.
+bool TensorQueue::run_on_device(const Entry& entry) {
+  if (!entry.has_called[comm_.rank()] || !entry.by_rank[comm_.rank()].is_on_device) return false;
+  const Handle task = find_open(entry.by_rank[0].name);
+  if (comm_.size() == 1 && task->call.is_in_place()) return false;
+  if (!on_device_) on_device_.emplace(comm_, *task->call.device);
+  if (std::ranges::count(entry.has_called, false) > 0 ||
+      !std::ranges::all_of(entry.by_rank, &TensorCall::is_on_device) ||
+      !on_device_->goes_by_nccl(task->call)) {
+    task->host_copy = on_device_->bring_to_host(task->call);
+    return false;
+  }
+  const Timeline::Time began = Timeline::now();
+  finish(task->call.name, began, on_device_->run(task->call, entry.by_rank));
+  return true;
 }
 
 void TensorQueue::run_allreduces(std::vector<const Entry*>& entries) {
@@ -231,6 +256,8 @@ TensorQueue::Handle TensorQueue::find_open(const std::string& name) {
 void TensorQueue::finish(const std::string& name, Timeline::Time began, TensorResult result,
                          const std::exception_ptr& error) {
   const Handle task = find_open(name);
+  if (task->host_copy) on_device_->bring_back(task->call, *task->host_copy, result);
+  task->host_copy.reset();
   const std::string title = task->call.title();
   const std::string verb = title.substr(0, title.find(' '));
   const std::string& row = name.empty() || name.starts_with(kUnnamed) ? verb : name;

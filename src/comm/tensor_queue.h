@@ -10,9 +10,11 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
+#include "comm/device_tensors.h"
 #include "comm/tensor_calls.h"
 #include "comm/timeline.h"
 
@@ -29,7 +31,7 @@ class TensorQueue {
   ~TensorQueue() { close(); }
 
   /// The tensors must stay until the call is done. Calls without a name are matched by their
-  /// order. Throws OptionError.
+  /// order. All that are on a GPU must be on the same one. Throws OptionError.
   Handle submit(TensorCall call);
   /// Waits at most that long, and returns whether the call is done.
   bool wait(const Handle& handle, std::chrono::milliseconds time);
@@ -56,6 +58,7 @@ class TensorQueue {
   std::vector<Entry> take_ready();
   std::string objection_to(const Entry& entry) const;
   void run(const std::vector<Entry>& ready);
+  bool run_on_device(const Entry& entry);
   void run_allreduces(std::vector<const Entry*>& entries);
   void finish(const std::string& name, Timeline::Time began, TensorResult result,
               const std::exception_ptr& error = nullptr);
@@ -71,6 +74,7 @@ class TensorQueue {
   uint64_t entries_ = 0;
   std::vector<int> joined_;  // In the order in which they did.
   std::vector<std::byte> fused_;
+  std::optional<DeviceTensors> on_device_;
 
   std::mutex mutex_;
   std::condition_variable submitted_;
@@ -78,6 +82,7 @@ class TensorQueue {
   std::map<std::string, Handle> open_;
   std::vector<Handle> fresh_;
   uint64_t unnamed_ = 0;
+  Device* device_ = nullptr;
   std::exception_ptr failure_;
   bool is_closing_ = false;
   std::thread thread_;

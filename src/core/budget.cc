@@ -43,8 +43,8 @@ Reservation Budget::reserve(size_t bytes, std::string_view purpose) {
 
 void Budget::refuse(size_t needed, std::string_view purpose) const {
   // The overhead is measured and varies a little from run to run, so the figure leaves room.
-  fail<ResourceError>("A memory budget of {} is too small to {}. Set memory to {} or more.",
-                      format_bytes(limit_), purpose,
+  fail<ResourceError>("A {} budget of {} is too small to {}. Set {} to {} or more.", option_,
+                      format_bytes(limit_), purpose, option_,
                       format_bytes(round_up(needed + 2 * kMiB, 8 * kMiB)));
 }
 

@@ -44,7 +44,9 @@ class Reservation {
 class Budget {
  public:
   /// `overhead` is the part of `limit` that is spent without reservations: code, stacks and such.
-  Budget(size_t limit, size_t overhead) : limit_(limit), used_(overhead) {}
+  /// `option` is the one that sets the limit.
+  Budget(size_t limit, size_t overhead, const char* option = "memory")
+      : limit_(limit), used_(overhead), option_(option) {}
 
   size_t limit() const { return limit_; }
   size_t available() const;
@@ -60,6 +62,7 @@ class Budget {
 
   size_t limit_;
   std::atomic<size_t> used_;
+  const char* option_;
 };
 
 /// Zeroed, page-aligned memory that goes straight back to the system. A vector load that starts

@@ -38,6 +38,17 @@ constexpr uint64_t random_key(uint64_t seed, Purpose purpose, uint64_t step = 0)
 /// Sets `out[i]` to the draw for counter `first + i`.
 void random_bits(uint64_t key, uint64_t first, std::span<uint32_t> out);
 
+/// One of those, for a counter below 2^31, where there are no vectors.
+constexpr uint32_t random_bits_at(uint64_t key, uint32_t counter) {
+  const auto mix32 = [](uint32_t x) {
+    x = (x ^ x >> 16) * 0x85EBCA6BU;
+    x = (x ^ x >> 13) * 0xC2B2AE35U;
+    return x ^ x >> 16;
+  };
+  key = combine(key, 0);
+  return mix32(mix32(counter + static_cast<uint32_t>(key)) ^ static_cast<uint32_t>(key >> 32));
+}
+
 /// A draw in `[0, limit)`.
 constexpr uint64_t random_below(uint64_t key, uint64_t counter, uint64_t limit) {
   return static_cast<uint64_t>(__uint128_t{mix(key + counter * 0x9E3779B97F4A7C15)} * limit >> 64);

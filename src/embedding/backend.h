@@ -2,6 +2,7 @@
 // arithmetic.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -22,6 +23,10 @@ struct Usage {
   uint32_t count = 0;  ///< How often it was written.
   uint32_t last = 0;   ///< The clock when it last was.
 };
+
+constexpr uint32_t saturated(uint64_t value) {
+  return static_cast<uint32_t>(std::min<uint64_t>(value, UINT32_MAX));
+}
 
 inline bool tracks_usage(const EmbeddingOptions& options) {
   return options.min_count > 1 || options.max_age || options.max_size;

@@ -1,6 +1,7 @@
 #include "headrace/embedding_table.h"
 
 #include "core/text.h"
+#include "embedding/cuda/host_calls.h"
 #include "embedding/lookups.h"
 #include "embedding/options.h"
 #include "embedding/redis/redis_backend.h"
@@ -81,23 +82,35 @@ void EmbeddingTable::set_learning_rate(double rate) {
   });
 }
 
+std::optional<int> EmbeddingTable::device() const {
+  if (table_->on_device() == nullptr) return std::nullopt;
+  return table_->on_device()->queue().device().index();
+}
+
 void EmbeddingTable::lookup(Keys keys, std::span<float> rows) const {
-  table_->read_together("a lookup", keys.size(),
-                        [&](Call& call) { look_up(*table_, call, keys, rows); });
+  table_->read_together("a lookup", keys.size(), [&](Call& call) {
+    if (device()) return HostCalls(*table_, call).lookup(keys, rows);
+    look_up(*table_, call, keys, rows);
+  });
 }
 
 void EmbeddingTable::lookup_pooled(Keys keys, const Bags& bags, std::span<float> rows) const {
-  table_->read_together("a lookup", keys.size(),
-                        [&](Call& call) { look_up_pooled(*table_, call, keys, bags, rows); });
+  table_->read_together("a lookup", keys.size(), [&](Call& call) {
+    if (device()) return HostCalls(*table_, call).lookup_pooled(keys, bags, rows);
+    look_up_pooled(*table_, call, keys, bags, rows);
+  });
 }
 
 void EmbeddingTable::contains(Keys keys, std::span<bool> found) const {
-  table_->read_together("a lookup", keys.size(),
-                        [&](Call& call) { look_for(*table_, call, keys, found); });
+  table_->read_together("a lookup", keys.size(), [&](Call& call) {
+    if (device()) return HostCalls(*table_, call).contains(keys, found);
+    look_for(*table_, call, keys, found);
+  });
 }
 
 void EmbeddingTable::upsert(Keys keys, std::span<const float> rows) {
   table_->write_together("an upsert", keys.size(), [&](Call& call) {
+    if (device()) return HostCalls(*table_, call).upsert(keys, rows);
     change_owned(*table_, keys, "rows", rows,
                  [&](Keys own, auto values) { upsert_rows(*table_, call, own, values); });
     table_->backend().end_write(call, false);
@@ -106,6 +119,7 @@ void EmbeddingTable::upsert(Keys keys, std::span<const float> rows) {
 
 void EmbeddingTable::accum(Keys keys, std::span<const float> deltas) {
   table_->write_together("an accum", keys.size(), [&](Call& call) {
+    if (device()) return HostCalls(*table_, call).accum(keys, deltas);
     change_owned(*table_, keys, "deltas", deltas,
                  [&](Keys own, auto values) { add_to_rows(*table_, call, own, values); });
     table_->backend().end_write(call, false);
@@ -120,11 +134,8 @@ void EmbeddingTable::apply_gradients(Keys keys, std::span<const float> gradients
 void EmbeddingTable::apply_gradients(std::span<const LookupGradients> lookups) {
   size_t count = 0;
   for (const LookupGradients& lookup : lookups) count += lookup.keys.size();
-  std::string action = "a step";
-  Optimizer rule = table_->shards() == nullptr ? Optimizer() : options().optimizer;
-  // So that ranks whose schedules differ are refused.
-  if (const double* rate = learning_rate_in(rule)) action += fmt::format(" at the rate {}", *rate);
-  table_->write_together(action, count, [&](Call& call) {
+  table_->write_together(table_->describe_step(), count, [&](Call& call) {
+    if (device()) return HostCalls(*table_, call).apply_gradients(lookups);
     const Shards* shards = table_->shards();
     OwnedRows owned;
     if (shards != nullptr) {
@@ -140,6 +151,7 @@ void EmbeddingTable::apply_gradients(std::span<const LookupGradients> lookups) {
 
 void EmbeddingTable::remove(Keys keys) {
   table_->write_together("a removal", keys.size(), [&](Call& call) {
+    if (device()) return HostCalls(*table_, call).remove(keys);
     change_owned(*table_, keys, "", {}, [&](Keys own, auto) { remove_rows(*table_, call, own); });
   });
 }

@@ -64,6 +64,10 @@ void check_shape(const RecordFormat& format, std::string_view what, size_t value
                   format.dim, rows * format.dim);
 }
 
+void check_answers(size_t room, size_t keys) {
+  if (room != keys) fail<DataError>("There is room for {} answers, but {} keys.", room, keys);
+}
+
 void look_up(Table& table, Call& call, Keys keys, std::span<float> rows) {
   const RecordFormat& format = table.format();
   check_keys(keys, format.key_type);
@@ -106,9 +110,7 @@ void look_up_pooled(Table& table, Call& call, Keys keys, const Bags& bags, std::
 
 void look_for(Table& table, Call& call, Keys keys, std::span<bool> found) {
   check_keys(keys, table.format().key_type);
-  if (found.size() != keys.size()) {
-    fail<DataError>("There is room for {} answers, but {} keys.", found.size(), keys.size());
-  }
+  check_answers(found.size(), keys.size());
   table.find(call, keys, [&](size_t begin, size_t size, const Backend::Find& find) {
     call.for_blocks(begin, size, [&](size_t first, size_t count) {
       Records records;

@@ -38,21 +38,21 @@ RecordFormat::RecordFormat(const EmbeddingOptions& options)
       row_bytes(dim * (value_type == ValueType::kFloat32 ? 4 : 2)),
       slots(slots_of(options.optimizer, dim)),
       bytes(round_up(row_bytes, 4)),
-      draw_(options.initializer == "zeros"    ? Draw::kZeros
-            : options.initializer == "normal" ? Draw::kNormal
-                                              : Draw::kUniform),
-      random_key_(random_key(options.seed, Purpose::kInitialRow)) {
+      draw(options.initializer == "zeros"    ? Draw::kZeros
+           : options.initializer == "normal" ? Draw::kNormal
+                                             : Draw::kUniform),
+      draw_key(random_key(options.seed, Purpose::kInitialRow)) {
   for (Slot& slot : slots) slot.offset = std::exchange(bytes, bytes + slot.count * sizeof(float));
 }
 
 void RecordFormat::initialize_row(uint64_t code, std::span<uint32_t> spare,
                                   std::byte* record) const {
-  if (draw_ == Draw::kZeros) {
+  if (draw == Draw::kZeros) {
     std::memset(record, 0, row_bytes);
     return;
   }
-  const bool is_normal = draw_ == Draw::kNormal;
-  random_bits(combine(random_key_, code), 0, spare.first(is_normal ? 2 * dim : dim));
+  const bool is_normal = draw == Draw::kNormal;
+  random_bits(combine(draw_key, code), 0, spare.first(is_normal ? 2 * dim : dim));
   store_draws(value_type, dim, is_normal, static_cast<float>(options.init_scale), spare.data(),
               record);
 }

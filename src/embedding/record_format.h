@@ -22,6 +22,8 @@ struct Slot {
 };
 
 struct RecordFormat {
+  enum class Draw : uint8_t { kZeros, kUniform, kNormal };
+
   /// `options` must be checked.
   explicit RecordFormat(const EmbeddingOptions& options);
 
@@ -36,11 +38,8 @@ struct RecordFormat {
   size_t row_bytes;
   std::vector<Slot> slots;
   size_t bytes;  ///< Of a record: a multiple of 4.
-
- private:
-  enum class Draw : uint8_t { kZeros, kUniform, kNormal };
-  Draw draw_;
-  uint64_t random_key_;
+  Draw draw;
+  uint64_t draw_key;  ///< With a key's code, decides its initial row.
 };
 
 }  // namespace headrace

@@ -87,7 +87,7 @@ std::string answer(Call& call, const RecordFormat& format, const Backend& own, K
 
 }  // namespace
 
-Shards::Shards(std::shared_ptr<Communicator> comm, const RecordFormat& format)
+Shards::Shards(std::shared_ptr<Communicator> comm, const RecordFormat& format, Device* device)
     : comm_(std::move(comm)) {
   comm_->together("for making a sharded table", [&] {
     const std::string own = to_text(table_options_to_json(format.options));
@@ -103,6 +103,12 @@ Shards::Shards(std::shared_ptr<Communicator> comm, const RecordFormat& format)
           "rank must make the same tables in the same order.",
           rank, differs);
     }
+    const bool is_on_gpus = comm_->any(device != nullptr);
+    if (comm_->any(is_on_gpus && device == nullptr)) {
+      fail<OptionError>(
+          "A sharded table is on a GPU on only some ranks. Set device on all or none.");
+    }
+    if (is_on_gpus) comm_->on_device(*device);
     // So that calls on two tables of one shape cannot be taken for each other.
     const std::string token = comm_->broadcast(to_hex(std::random_device()()).substr(8));
     name_ = fmt::format("table {} (dim {})", token, format.dim);

@@ -26,8 +26,8 @@ struct OwnedRows {
 
 class Shards {
  public:
-  /// Throws an OptionError unless every rank has the same options.
-  Shards(std::shared_ptr<Communicator> comm, const RecordFormat& format);
+  /// Throws an OptionError unless every rank has the same options, and all or none a `device`.
+  Shards(std::shared_ptr<Communicator> comm, const RecordFormat& format, Device* device = nullptr);
 
   Communicator& comm() const { return *comm_; }
   /// `Communicator::together`. `action` is "a lookup", or the like.

@@ -3,6 +3,8 @@
 #include "comm/environment.h"
 #include "comm/job.h"
 #include "core/options.h"
+#include "device/plugin.h"
+#include "embedding/cuda/device_backend.h"
 #include "embedding/local/local_backend.h"
 #include "embedding/options.h"
 #include "embedding/redis/redis_backend.h"
@@ -28,10 +30,17 @@ Table::Table(const std::optional<EmbeddingOptions>& options, const EmbeddingReso
         "A sharded table takes no max_size, since what it evicts would depend on the number of "
         "workers. Use max_age, min_count or memory.");
   }
+  if (!resources.backend.empty() && resources.device.starts_with("cuda")) {
+    fail<OptionError>("A table is either in Redis or on a GPU. Leave backend or device unset.");
+  }
+  Device* device = find_device(resources.device);
+  const size_t device_limit = parse_device_memory(resources.device_memory, device);
   if (resources.backend.empty()) {
-    backend_ = make_local_backend(*context_, format_.emplace(given.value()));
+    format_.emplace(given.value());
+    if (device != nullptr) place_on(*device, device_limit);
+    if (device == nullptr) backend_ = make_local_backend(*context_, *format_);
     if (!comm) comm = communicator_for(resources);
-    if (comm->size() > 1) shards_ = std::make_unique<Shards>(std::move(comm), *format_);
+    if (comm->size() > 1) shards_ = std::make_unique<Shards>(std::move(comm), *format_, device);
     return;
   }
   backend_ = make_redis_backend(*context_, resources, given);
@@ -51,6 +60,25 @@ Table::Table(const EmbeddingOptions& options, Context& context)
   if (context.comm().size() == 1) return;
   shards_ =
       std::make_unique<Shards>(std::shared_ptr<Communicator>(context_, &context.comm()), *format_);
+}
+
+void Table::place_on(Device& device, size_t limit) {
+  if (format_->key_type != KeyType::kInt64) {
+    fail<OptionError>(
+        "key_dtype is {}, but a table on a GPU has int64 keys. Hash or widen them, or leave device "
+        "unset.",
+        format_->options.key_dtype);
+  }
+  auto backend = std::make_unique<DeviceBackend>(*context_, *format_, device, limit);
+  on_device_ = backend.get();
+  backend_ = std::move(backend);
+}
+
+std::string Table::describe_step() {
+  Optimizer rule;
+  if (shards_) read(0, [&](Call&) { rule = format_->options.optimizer; });
+  const double* rate = learning_rate_in(rule);
+  return rate == nullptr ? "a step" : fmt::format("a step at the rate {}", *rate);
 }
 
 void Table::check_writable() const {

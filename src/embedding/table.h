@@ -15,6 +15,8 @@
 
 namespace headrace {
 
+class DeviceBackend;
+
 /// Its members are for a `read`, a `write` or a `Pause` to use. These do not nest.
 class Table {
  public:
@@ -75,6 +77,9 @@ class Table {
     });
   }
 
+  /// The `action` of a step, by which ranks whose schedules differ are refused. It takes a lock.
+  std::string describe_step();
+
   /// `Backend::read`, from whichever shard has each key.
   void find(Call& call, Keys keys, const Backend::Reader& reader) {
     shards_ ? shards_->read(call, *format_, *backend_, keys, reader)
@@ -114,6 +119,8 @@ class Table {
   /// Only a `write` changes it.
   RecordFormat& format() { return *format_; }
   Backend& backend() { return *backend_; }
+  /// That same back end, or null unless it is on a GPU. It needs no lock.
+  DeviceBackend* on_device() { return on_device_; }
   /// Null unless it is sharded among several workers.
   Shards* shards() { return shards_.get(); }
   /// The save that this is one shard of, and so must not replace.
@@ -153,6 +160,7 @@ class Table {
   }
 
   void follow_publication();
+  void place_on(Device& device, size_t limit);
 
   EmbeddingResources resources_;
   std::shared_ptr<Context> context_;
@@ -160,6 +168,7 @@ class Table {
   bool is_writable_ = true;
   std::optional<RecordFormat> format_;
   std::unique_ptr<Backend> backend_;
+  DeviceBackend* on_device_ = nullptr;
   std::unique_ptr<Shards> shards_;
   std::optional<Whole> whole_;
   std::mutex writers_;

@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.python.support")
 
-from tests.python import servers  # noqa: E402
+from tests.python import gpus, servers  # noqa: E402, F401
 from tests.python.support import fit, make_table, write  # noqa: E402
 
 

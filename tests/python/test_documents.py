@@ -45,6 +45,7 @@ def test_the_python_page_runs_and_names_everything(clicks):
         "wide-deep.md",
         "ranking.md",
         "tuning.md",
+        "gpu.md",
     ],
 )
 def test_a_page_of_python_runs(clicks, page):

@@ -1,5 +1,6 @@
-"""What every back end of an EmbeddingTable promises: in memory, on disk and in Redis."""
+"""What every back end of an EmbeddingTable promises: in memory, on disk, in Redis and on a GPU."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from tests.python.gpus import DeviceCaller
 from tests.python.support import PIPES
 from tests.python.tables import OPTIMIZERS, SMALL, PlainTable, contents
 
@@ -16,6 +18,14 @@ ODD_KEYS = {
     "int32": [0, -1, -2, -3, -(2**31), 2**31 - 1],
     "string": ["", "\0", "a\0", "a", "é", "\udcff", "7", "7.0", " a", "k" * 1024, "k" * 65535],
 }
+# The second gets the host's arrays. A GPU has only int64 keys.
+ON_GPU = ["gpu_arrays", "gpu"]
+ON_HOST = ["memory", "disk", "redis"]
+every_key_type = pytest.mark.parametrize(
+    ("make", "key_dtype"),
+    [*itertools.product(ON_HOST, ODD_KEYS), *itertools.product(ON_GPU, ["int64"])],
+    indirect=["make"],
+)
 
 
 def scratch_files():
@@ -23,13 +33,16 @@ def scratch_files():
     return sum(os.stat(path).st_nlink == 0 for path in paths if os.path.isfile(path))
 
 
-@pytest.fixture(params=["memory", "disk", "redis"])
+@pytest.fixture(params=ON_HOST + ON_GPU)
 def make(request):
     """Makes a table on that back end, and one that stays empty to give the unseen rows."""
 
     def make_table(dim, **options):
         if request.param == "redis":
             return hr.EmbeddingTable(dim, **options, backend=request.getfixturevalue("redis_uri"))
+        if request.param in ON_GPU:
+            table = hr.EmbeddingTable(dim, **options, device="cuda")
+            return DeviceCaller(table) if request.param == "gpu_arrays" else table
         if request.param == "memory":
             return hr.EmbeddingTable(dim, **options)
         before, table = scratch_files(), hr.EmbeddingTable(dim, **options, **SMALL)
@@ -44,7 +57,7 @@ def make(request):
     return make_table
 
 
-@pytest.mark.parametrize("key_dtype", ODD_KEYS)
+@every_key_type
 @pytest.mark.parametrize("seed", range(5))
 def test_random_operations_match_a_plain_map(make, key_dtype, seed):
     random, dim, optimizer = np.random.default_rng(seed), 1001, OPTIMIZERS[seed]
@@ -109,7 +122,7 @@ def test_random_operations_match_a_plain_map(make, key_dtype, seed):
     np.testing.assert_array_equal(table.lookup(pool), empty.lookup(pool))
 
 
-@pytest.mark.parametrize("key_dtype", ODD_KEYS)
+@every_key_type
 @pytest.mark.parametrize("dim", [1, 100, 101, 128])
 def test_no_key_is_reserved_and_every_value_survives_a_save(make, key_dtype, dim, tmp_path):
     keys = ODD_KEYS[key_dtype]
@@ -168,7 +181,6 @@ def test_an_unseen_row_depends_only_on_the_seed_and_the_key(make):
         (lambda t: t.lookup(["a"]), "key_dtype to 'string'"),
         (lambda t: t.lookup([1, None]), "Each must be an integer"),
         (lambda t: t.lookup([[1], [2, 3]]), "lookup_pooled"),
-        (lambda t: t.upsert([1, 2**31], np.ones((2, 4))), "index 1 is 2147483648"),
         (
             lambda t: t.upsert([1, 2], np.ones((4, 2))),
             r"shape \(4, 2\), but must have shape \(2, 4\)",
@@ -184,7 +196,15 @@ def test_an_unseen_row_depends_only_on_the_seed_and_the_key(make):
     ],
 )
 def test_a_wrong_call_is_explained_and_changes_nothing(make, call, message):
-    table = make(4, key_dtype="int32")
+    table = make(4)
     with pytest.raises(hr.Error, match=message):
         call(table)
+    assert len(table) == 0
+
+
+@pytest.mark.parametrize("make", ON_HOST, indirect=True)
+def test_a_key_that_is_too_large_changes_nothing(make):
+    table = make(4, key_dtype="int32")
+    with pytest.raises(hr.DataError, match="index 1 is 2147483648"):
+        table.upsert([1, 2**31], np.ones((2, 4)))
     assert len(table) == 0

@@ -122,7 +122,7 @@ def test_merlins_arguments(path):
         )
     with loader.map(lambda features, labels: (features["id"], labels)).map(lambda x, _: x.tolist()):
         assert list(loader) == ids(hr.Loader(path, 32, shuffle=True, seed=7, rank=1, workers=2))
-    for options in ({"transforms": [object()]}, {"device": 0}):
+    for options in ({"transforms": [object()]}, {"device": "tpu"}):
         with pytest.raises(hr.OptionError, match=next(iter(options))):
             Loader(path, 32, **options)
 

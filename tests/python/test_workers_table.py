@@ -81,15 +81,15 @@ def test_a_key_from_two_workers_keeps_both_gradients():
     np.testing.assert_allclose(hr.run(work, num_proc=2), [[2, 3, 2, 3]] * 2, rtol=1e-6)
 
 
-def every_call(sharded, seed, options, resources):
+def every_call_on(table, seed):
     """Return what this worker has seen, and what it holds in the end."""
-    table = hr.EmbeddingTable(4, sharded=sharded, **options, **resources)
+    has_text = table.options["key_dtype"] == "string"
     random, seen = np.random.default_rng(seed), []
     for _ in range(40):
         # With few keys, some workers have none.
         count = int(random.choice([0, 1, 2, 50, 900]))
         keys = random.integers(0, 300, (count, 3))
-        keys = share(np.char.add("k", keys.astype(str)) if "key_dtype" in options else keys)
+        keys = share(np.char.add("k", keys.astype(str)) if has_text else keys)
         rows = share(random.standard_normal((count, 3, 4), np.float32))
         weights = share(random.random((count, 3), np.float32))
         action = random.choice(["step", "step", "pooled", "upsert", "accum", "remove"])
@@ -112,7 +112,8 @@ CASES = [
 
 
 def every_case(sharded):
-    return [every_call(sharded, seed, *case) for seed, case in enumerate(CASES)]
+    tables = (hr.EmbeddingTable(4, sharded=sharded, **own, **resources) for own, resources in CASES)
+    return [every_call_on(table, seed) for seed, table in enumerate(tables)]
 
 
 def test_every_call_gives_the_bits_of_one_process():

@@ -16,7 +16,7 @@ hvd.init()
 rank, size = hvd.rank(), hvd.size()
 assert (size, hvd.local_rank(), hvd.local_size(), hvd.cross_size()) == (3, rank, 3, 1)
 assert hvd.gloo_enabled()
-assert not hvd.nccl_built()
+assert not hvd.rocm_built()
 
 
 def of(rank, dtype=torch.float32, rows=4):

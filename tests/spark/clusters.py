@@ -52,7 +52,8 @@ class Sessions:
         if kind != self.kind:
             self.stop()
             os.environ.update(VARIABLES)
-            builder = SparkSession.builder
+            # Unlike the shared one, it has no settings of an earlier kind.
+            builder = SparkSession.Builder()
             for name, value in (SETTINGS | self._settings(kind)).items():
                 builder = builder.config(name, value)
             self.kind, self.session = kind, builder.getOrCreate()
@@ -67,6 +68,16 @@ class Sessions:
         }
         if kind == "wide":
             settings["spark.master"] = "local-cluster[2,8,1024]"
+        if kind == "gpu":
+            finder = self.folder / "find_gpus"
+            finder.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["2", "5"]}'\n""")
+            finder.chmod(0o755)
+            settings |= {
+                "spark.master": "local-cluster[1,2,1024]",
+                "spark.worker.resource.gpu.discoveryScript": finder,
+            }
+        for owner, amount in (("worker", 2), ("executor", 2), ("task", 1)) if kind == "gpu" else ():
+            settings[f"spark.{owner}.resource.gpu.amount"] = amount
         if HAS_CONNECT_SERVER:
             settings |= {
                 "spark.plugins": ""

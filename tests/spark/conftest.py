@@ -4,12 +4,12 @@ import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-from tests.python import servers
+from tests.python import gpus, servers  # noqa: F401
 from tests.spark.clusters import HAS_CONNECT_SERVER, Sessions
 
 
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: "dynamic_spark" in item.fixturenames)
+    items.sort(key=lambda item: [x in item.fixturenames for x in ("dynamic_spark", "gpu_spark")])
     # PySpark 3.5 comes without the server.
     if absent := [
         item for item in items if "connect_url" in item.fixturenames and not HAS_CONNECT_SERVER
@@ -42,6 +42,12 @@ def spark(sessions):
 @pytest.fixture
 def dynamic_spark(sessions):
     return sessions.of_kind("dynamic")
+
+
+@pytest.fixture
+def gpu_spark(sessions):
+    """One executor, whose two slots have the GPUs 2 and 5."""
+    return sessions.of_kind("gpu")
 
 
 @pytest.fixture

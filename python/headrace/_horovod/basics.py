@@ -252,8 +252,17 @@ def gloo_built() -> bool:
     return True
 
 
+def cuda_built() -> bool:
+    return _native.has_cuda_plugin()
+
+
+def nccl_built() -> bool:
+    """NCCL itself is loaded at the first call on a GPU."""
+    return cuda_built()
+
+
 def _is_absent() -> bool:
     return False
 
 
-nccl_built = ddl_built = ccl_built = cuda_built = rocm_built = _is_absent
+ddl_built = ccl_built = rocm_built = _is_absent

@@ -1,4 +1,4 @@
-"""Collective calls on NumPy's arrays, which the frameworks' tensors are views of."""
+"""Collective calls on NumPy's arrays, which the frameworks' tensors are views of, or on a GPU's."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _native
+from .._device import DeviceArray
 from .._errors import DataError, OptionError
 from . import basics
 from .basics import Op, check_others
@@ -33,7 +35,7 @@ class Kind(enum.IntEnum):
 class Buffer(NamedTuple):
     """Values in row-major order. NumPy has no bfloat16, so those come as integers."""
 
-    array: Array
+    array: Array | _native.DeviceView
     type_name: str
 
 
@@ -44,7 +46,7 @@ class Result(NamedTuple):
 
 
 class Handle:
-    """A call that is under way."""
+    """A call that is under way. With a ``stream``, its buffers are on a GPU."""
 
     def __init__(
         self,
@@ -56,12 +58,15 @@ class Handle:
         op: Op = Op.Sum,
         root: int = 0,
         splits: Iterable[int] = (),
+        stream: int = 0,
     ) -> None:
         self._buffers = list(buffers)
         self._finish: Callable[[Result], Any] | None = finish
         self._value: Any = None
         label, counts = "" if name is None else str(name), [int(each) for each in splits]
-        self._native = basics.job().submit(kind, label, self._buffers, op.value, int(root), counts)
+        self._native = basics.job().submit(
+            kind, label, self._buffers, op.value, int(root), counts, stream
+        )
         _OPEN.add(self)
 
     def is_done(self) -> bool:
@@ -75,7 +80,11 @@ class Handle:
         finally:
             if self.is_done():
                 _OPEN.discard(self)
-        array = None if data is None else data.view(self._buffers[0].array.dtype).reshape(shape)
+        array: Any = None
+        if isinstance(data, _native.DeviceMemory):
+            array = DeviceArray(data, tuple(shape.tolist()), self._buffers[0].type_name)
+        elif data is not None:
+            array = data.view(np.asarray(self._buffers[0].array).dtype).reshape(shape)
         self._value, self._finish = self._finish(Result(array, splits, last_to_join)), None
         return self._value
 

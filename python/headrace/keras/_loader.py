@@ -62,6 +62,11 @@ class Loader(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
         if weights is not None:
             # As a label, it is left out of patterns and may hold no null.
             options["label"] = [*self._labels, weights]
+        if str(options.get("device", "cpu")) not in ("cpu", "None"):
+            raise OptionError(
+                f"device is {options['device']!r}, but Keras takes its batches on the CPU, and "
+                "moves them itself. Leave it unset."
+            )
         keras.utils.PyDataset.__init__(self)
         Adapter.__init__(self, dataset, batch_size, {"shuffle": shuffle, **options})
         self._weights = weights

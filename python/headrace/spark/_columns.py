@@ -87,13 +87,14 @@ def _column(batch: Mapping[str, Any], name: str) -> Any:
         return Sparse(values, indices, offsets)
     if values.dtype == np.uint8:  # Spark has no such number, so it is text.
         return _to_bytes(values, offsets)
-    lengths = np.diff(offsets)
-    if len(lengths) and lengths.min() != lengths.max():
+    lengths = offsets[1:] - offsets[:-1]  # These may be tensors on a GPU.
+    least, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+    if least != most:
         raise DataError(
-            f"Column {name!r} has {lengths.min()} items in one row and {lengths.max()} in another. "
-            f"Give it one length, as in loader_options={{'pad': {{{name!r}: {lengths.max()}}}}}."
+            f"Column {name!r} has {least} items in one row and {most} in another. "
+            f"Give it one length, as in loader_options={{'pad': {{{name!r}: {most}}}}}."
         )
-    return values.reshape(len(lengths), lengths[0] if len(lengths) else 0)
+    return values.reshape(len(lengths), most)
 
 
 def _to_bytes(values: NDArray[np.uint8], offsets: NDArray[np.int64]) -> NDArray[np.object_]:

@@ -28,6 +28,7 @@ class Bucket:
         self._handle: Handle | Handles | None = None
         self._packed: list[tuple[Tensor, Any]] = []
         self._versions: list[int] = []
+        self._streams: set[Any] = set()  # Those of a GPU that have written its gradients.
         note = weakref.WeakMethod(self._note_gradient)
 
         def hook(parameter: Tensor) -> None:
@@ -54,6 +55,8 @@ class Bucket:
                 "To accumulate them, raise backward_passes_per_step. If that optimizer is no "
                 "longer used, delete it and its scheduler."
             )
+        if parameter.is_cuda:
+            self._streams.add(torch.cuda.current_stream(parameter.device))
         self._passes[parameter] += 1
         self._missing -= self._passes[parameter] == self._rule.passes
         if self._missing == 0:
@@ -61,6 +64,9 @@ class Bucket:
 
     def begin(self) -> None:
         if self._handle is None:
+            while self._streams:
+                stream = self._streams.pop()
+                torch.cuda.current_stream(stream.device).wait_stream(stream)
             with torch.no_grad():
                 self._handle = self._send()
             self._versions = self._versions_now()
@@ -95,6 +101,7 @@ class Bucket:
         tensors = [tensor for tensor, _ in self._packed]
         # A parameter that no rank has used keeps its None, so that the optimizer leaves it alone.
         used = torch.tensor([each.grad is not None for each in self._named], dtype=tensors[0].dtype)
+        used = used.to(tensors[0].device, non_blocking=True)
         scales = 1 / rule.predivide, rule.predivide
         tensors.append(used * rule.predivide)
         return in_place(Kind.ALLREDUCE, tensors, self._name, *scales, op=rule.op)

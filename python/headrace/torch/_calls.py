@@ -2,22 +2,49 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from .._errors import DataError, OptionError
+from .. import _device_torch, _native
+from .._device import DeviceArray
+from .._errors import DataError, OptionError, ResourceError
 from .._horovod.basics import Op, check_others, size
 from .._horovod.calls import Buffer, Handle, Handles, Kind, Result, choose_op, part_name
 
 AnyHandle: TypeAlias = Handle | Handles
 
 
-def _on_host(tensor: Tensor) -> Tensor:
-    """Return it as the engine needs it, which for most shares its memory."""
-    return _checked(tensor).detach().cpu().contiguous()
+# The engine serves one GPU in each worker: the first that it meets.
+_met: list[int] = []
+
+
+@functools.cache
+def _is_served(index: int) -> bool:
+    if _met or not _native.has_cuda_plugin():
+        return _met == [index]
+    try:
+        _native.open_gpu(index)
+    except ResourceError as error:
+        warnings.warn(f"Tensors on cuda:{index} go through the host. {error}", stacklevel=1)
+        return False
+    _met.append(index)
+    return True
+
+
+def _lend(tensors: Sequence[Tensor]) -> tuple[list[Tensor], int]:
+    """Return them as the engine needs them, which for most shares their memory, and their stream.
+
+    That is 0 if they are on the host, or have been copied there.
+    """
+    gpus = {_device_torch.gpu_of(_checked(tensor)) for tensor in tensors}
+    if len(gpus) == 1 and (index := gpus.pop()) is not None and _is_served(index):
+        return [each.detach().contiguous() for each in tensors], _device_torch.current_stream(index)
+    return [each.detach().cpu().contiguous() for each in tensors], 0
 
 
 def _checked(tensor: Tensor) -> Tensor:
@@ -29,9 +56,11 @@ def _checked(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _to_buffer(host: Tensor) -> Buffer:
-    plain = host.view(torch.int16) if host.dtype == torch.bfloat16 else host
-    return Buffer(plain.numpy(), str(host.dtype).removeprefix("torch."))
+def _to_buffer(lent: Tensor, stream: int) -> Buffer:
+    name = str(lent.dtype).removeprefix("torch.")
+    if stream:
+        return Buffer(_native.DeviceView(_device_torch.to_capsule(lent)), name)
+    return Buffer((lent.view(torch.int16) if name == "bfloat16" else lent).numpy(), name)
 
 
 def _scaled(tensor: Tensor, factor: float) -> Tensor:
@@ -54,15 +83,16 @@ def in_place(
     **settings: Any,
 ) -> Handle:
     given = list(tensors)
-    hosts = [_scaled(_on_host(tensor), prescale) for tensor in given]
+    lent, stream = _lend(given)
+    buffers = [_to_buffer(_scaled(each, prescale), stream) for each in lent]
 
     def finish(result: Result) -> Any:
-        for tensor, host in zip(given, hosts, strict=True):
-            if _scaled(host, postscale).data_ptr() != tensor.data_ptr():
-                tensor.detach().copy_(host)
+        for tensor, own in zip(given, lent, strict=True):
+            if _scaled(own, postscale).data_ptr() != tensor.data_ptr():
+                tensor.detach().copy_(own)
         return pick(given)
 
-    return Handle(kind, name, [_to_buffer(host) for host in hosts], finish, **settings)
+    return Handle(kind, name, buffers, finish, stream=stream, **settings)
 
 
 def trade(
@@ -75,10 +105,14 @@ def trade(
     """``pick`` gets the new tensor, and how many of its rows came from each rank."""
 
     def finish(result: Result) -> Any:
-        rows = torch.from_numpy(result.array).view(tensor.dtype).to(tensor.device)
+        if isinstance(result.array, DeviceArray):
+            rows = _device_torch.to_tensor(result.array)
+        else:
+            rows = torch.from_numpy(result.array).view(tensor.dtype).to(tensor.device)
         return pick(rows, torch.from_numpy(result.splits).int())
 
-    return Handle(kind, name, [_to_buffer(_on_host(tensor))], finish, **settings)
+    (lent,), stream = _lend([tensor])
+    return Handle(kind, name, [_to_buffer(lent, stream)], finish, stream=stream, **settings)
 
 
 def _first(tensors: list[Tensor]) -> Tensor:

@@ -17,6 +17,7 @@ from torch.optim.optimizer import (
 from .._errors import OptionError
 from .._layer import Lookup, check_mark, checked_padding, mark_of, table_for, take_step
 from .._table import EmbeddingTable
+from ._device_lookup import DeviceLookup, place_of, take_device_step
 
 # Too small to count in the norm of the gradients, and exact in every type of float.
 _UNIT = 2.0**-14
@@ -34,9 +35,11 @@ class _Trainer:
     def __init__(self, table: EmbeddingTable, anchor: Any) -> None:
         self.table = table
         learns = table.learning_rate is not None
-        self.anchor = torch.nn.Parameter(torch.zeros(1), learns) if anchor is None else anchor
-        self.arriving: list[tuple[Lookup, Any]] = []
-        self.waiting: list[tuple[Lookup, Any]] = []
+        if anchor is None:
+            anchor = torch.nn.Parameter(torch.zeros(1, device=place_of(table)), learns)
+        self.anchor = anchor
+        self.arriving: list[tuple[Any, Any]] = []
+        self.waiting: list[tuple[Any, Any]] = []
         self.steps_missed = 0
         self.divisor: int | None = None
         if learns:
@@ -63,7 +66,8 @@ class _Trainer:
                 stacklevel=1,
             )
         has_gradients = math.isfinite(scale) and scale != 0
-        take_step(self.table, waiting if has_gradients else [], scale, self.divisor)
+        step = take_step if self.table._gpu is None else take_device_step
+        step(self.table, waiting if has_gradients else [], scale, self.divisor)
         self.anchor.grad = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -121,13 +125,19 @@ register_optimizer_step_post_hook(_after_step)
 
 class _Rows(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, anchor: torch.Tensor, trainer: _Trainer, lookup: Lookup) -> Any:
+    def forward(context: Any, anchor: torch.Tensor, trainer: _Trainer, lookup: Any) -> Any:
         context.use = trainer, lookup
+        if isinstance(lookup, DeviceLookup):
+            return lookup.rows().to(anchor.dtype)
         return torch.from_numpy(lookup.rows()).to(anchor.device, anchor.dtype)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
         trainer, lookup = context.use
+        if isinstance(lookup, DeviceLookup):
+            trainer.arriving.append((lookup, gradient.detach().float()))
+            finite = torch.where(gradient.isfinite().all(), _UNIT, math.nan)
+            return finite.reshape(1).to(trainer.anchor), None, None
         values = gradient.detach().to("cpu", torch.float32).numpy()
         trainer.arriving.append((lookup, values))
         unit = _UNIT if np.isfinite(values).all() else math.nan
@@ -157,7 +167,11 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
             )
         # After an initializer has moved it, a penalty on the weights would add to its gradient.
         self.anchor.data.zero_()
-        lookup = Lookup(self.table, _on_host(keys), self.padding_key, *pooling)
+        lookup: Lookup | DeviceLookup
+        if self.table._gpu is None:
+            lookup = Lookup(self.table, _on_host(keys), self.padding_key, *map(_on_host, pooling))
+        else:
+            lookup = DeviceLookup(self.table, keys, self.padding_key, *pooling)
         return _Rows.apply(self.anchor, self._trainer, lookup)
 
     def get_extra_state(self) -> torch.Tensor:
@@ -242,10 +256,15 @@ class DynamicEmbeddingBag(_Layer):
                 "per_sample_weights get no gradient here. Detach them or, to learn them, weigh "
                 "the rows of a DynamicEmbedding."
             )
-        starts = _on_host(offsets)
-        if starts is not None and not self.include_last_offset:
-            starts = np.append(np.asarray(starts), len(input)) if len(starts) else [0]
-        return self._look_up(input, self.mode, starts, _on_host(per_sample_weights))
+        if offsets is not None and not self.include_last_offset:
+            offsets = _with_end(offsets, len(input)) if len(offsets) else [0]
+        return self._look_up(input, self.mode, offsets, per_sample_weights)
+
+
+def _with_end(offsets: Any, end: int) -> Any:
+    if isinstance(offsets, torch.Tensor) and offsets.ndim == 1:
+        return torch.nn.functional.pad(offsets, (0, 1), value=end)
+    return np.append(_on_host(offsets), end)
 
 
 def _on_host(values: Any) -> Any:

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .._adapter import Adapter, name_columns
 from .._dataset import Data
+from .._device_torch import as_tensor
 from .._errors import OptionError
 
 _MOST_WORKERS = 256
@@ -46,6 +47,11 @@ class Loader(Adapter, IterableDataset):  # type: ignore[misc]
             batches = self._loader._iterate(adapt=_to_tensors)
             self._publish(self._loader.epoch + 1, 0)
             return batches
+        if self._loader._is_on_gpu:
+            raise OptionError(
+                "device is cuda, which a DataLoader's workers cannot use. Iterate the loader "
+                "directly, or set num_workers to 0."
+            )
         if worker.num_workers > _MOST_WORKERS:
             raise OptionError(
                 f"num_workers is {worker.num_workers}, but must be at most {_MOST_WORKERS}."
@@ -144,10 +150,10 @@ class DLDataLoader(DataLoader):  # type: ignore[misc]
 
 def _to_tensors(features: dict[str, Any], labels: Any) -> tuple[dict[str, Any], Any]:
     def convert(arrays: dict[str, Any]) -> dict[str, Any]:
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return {name: as_tensor(array) for name, array in arrays.items()}
 
     if labels is not None:
-        labels = convert(labels) if isinstance(labels, dict) else torch.from_numpy(labels)
+        labels = convert(labels) if isinstance(labels, dict) else as_tensor(labels)
     return convert(features), labels
 
 

@@ -1,38 +1,26 @@
-#include <dlfcn.h>
-
-#include <filesystem>
 #include <vector>
 
 #include "comm/mpi/plugin.h"
 #include "comm/transport.h"
 #include "core/error.h"
+#include "core/plugins.h"
 
 namespace headrace {
 namespace {
 
-std::filesystem::path plugin_path() {
-  Dl_info engine{};
-  dladdr(reinterpret_cast<void*>(&plugin_path), &engine);
-  return std::filesystem::path(engine.dli_fname).replace_filename("libheadrace_mpi.so");
-}
+std::string plugin_path() { return beside_engine("libheadrace_mpi.so"); }
 
 const MpiPlugin& load_plugin() {
-  const std::filesystem::path path = plugin_path();
   if (!has_mpi_plugin()) {
     fail<OptionError>(
         "This Headrace was built where there was no MPI. Install MPI's development package and "
         "build it again, or use the transport gloo, which also works under mpirun.");
   }
   // Open MPI's own plug-ins expect to see its symbols.
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
-  void* entry = library == nullptr ? nullptr : dlsym(library, kMpiPluginSymbol);
-  if (entry == nullptr) {
-    fail<OptionError>("Cannot load MPI: {}. Install it, or use the transport gloo.", dlerror());
-  }
-  const MpiPlugin& plugin = *reinterpret_cast<const MpiPlugin* (*)()>(entry)();
-  if (std::string_view(plugin.release) == HEADRACE_VERSION) return plugin;
-  fail<OptionError>("{} is from Headrace {}. Install Headrace again.", path.string(),
-                    plugin.release);
+  const auto& plugin = *static_cast<const MpiPlugin*>(call_plugin(
+      plugin_path(), kMpiPluginSymbol, true, "MPI", "Install it, or use the transport gloo."));
+  check_plugin_release(plugin_path(), plugin.release);
+  return plugin;
 }
 
 class MpiTransport final : public Transport {
@@ -74,7 +62,7 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-bool has_mpi_plugin() { return std::filesystem::exists(plugin_path()); }
+bool has_mpi_plugin() { return is_installed(plugin_path()); }
 
 std::unique_ptr<Transport> make_mpi_transport(const JobPlace& place) {
   return std::make_unique<MpiTransport>(place);

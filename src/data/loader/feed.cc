@@ -118,7 +118,8 @@ size_t bytes_of(const BatchCells& batch) {
 
 }  // namespace
 
-Feed::Feed(Context& context, Source& source, const LoaderOptions& options, int ranks)
+Feed::Feed(Context& context, Source& source, const LoaderOptions& options, int ranks,
+           bool are_staged)
     : source_(source),
       options_(options),
       layout_(
@@ -134,8 +135,9 @@ Feed::Feed(Context& context, Source& source, const LoaderOptions& options, int r
   chunk_bytes_ = std::max(
       step, std::min(available / 6, most_steps_ * step + (is_ragged ? kRaggedChunkBytes : 0)));
   const size_t batches = chunks_at_once() * chunk_bytes_ + step;  // The caller holds one more.
-  const size_t other =
-      batches + source.shared_bytes() + RowOrder::memory_bytes(source.num_rows(), options);
+  const size_t staging = are_staged ? (is_ragged ? chunk_bytes_ : step) * 5 / 4 : 0;
+  const size_t other = batches + staging + source.shared_bytes() +
+                       RowOrder::memory_bytes(source.num_rows(), options);
   if (!plan_direct(context, less(available, other))) plan_cache(context, other);
   pool_ = RecyclingPool::make(batches);
 }

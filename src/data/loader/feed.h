@@ -14,8 +14,10 @@ namespace headrace {
 /// Lasts from epoch to epoch. `source` and `options` must outlive it.
 class Feed {
  public:
-  /// Takes what the budget has available. Throws a ResourceError if that is too little.
-  Feed(Context& context, Source& source, const LoaderOptions& options, int ranks);
+  /// Takes what the budget has available. Throws a ResourceError if that is too little. If its
+  /// batches `are_staged` for a GPU, it leaves room for that.
+  Feed(Context& context, Source& source, const LoaderOptions& options, int ranks,
+       bool are_staged = false);
 
   /// One pass over the rows. The feed and the context must outlive it.
   class Epoch {

@@ -6,9 +6,11 @@
 #include "core/fork.h"
 #include "core/machine.h"
 #include "core/options.h"
+#include "data/loader/delivery.h"
 #include "data/loader/feed.h"
 #include "data/loader/prefetcher.h"
 #include "data/loader/state.h"
+#include "device/plugin.h"
 #include "runtime/context.h"
 
 namespace headrace {
@@ -66,6 +68,9 @@ class Loader::Impl {
     check_options(options_);
     check_options(resources_);
     place_ = find_place(resources_);
+    Device* device = find_device(resources_.device);
+    const size_t device_limit = parse_device_memory(resources_.device_memory, device);
+    if (device != nullptr) delivery_.emplace(*device, device_limit);
     rows_ = data_.num_rows(resources_);
     if (rows_ == 0)
       fail<DataError>("There are no rows in {}. Give a table that has some.",
@@ -113,9 +118,15 @@ class Loader::Impl {
     taken_ = 0;
     next_step_ = part;
     parts_ = parts;
-    prefetcher_ =
-        Prefetcher::start([this, first = first_, part, parts, resources = resources_for(parts)](
-                              Prefetcher& out) { produce(out, resources, first, part, parts); });
+    const auto on_host = [this, first = first_, part, parts, resources = resources_for(parts)](
+                             Prefetcher& out) { produce(out, resources, first, part, parts); };
+    if (!delivery_) {
+      prefetcher_ = Prefetcher::start(on_host);
+      return;
+    }
+    // On a thread of its own, so that decoding goes on while a batch waits to be taken.
+    prefetcher_ = Prefetcher::start(
+        [this, on_host](Prefetcher& out) { delivery_->run(*Prefetcher::start(on_host), out); });
   }
 
   bool wait(std::chrono::milliseconds time) {
@@ -195,7 +206,10 @@ class Loader::Impl {
     resources.stop = &out.stop_flag();
     Context context(resources);
     source().load(context);
-    if (!feed_) feed_ = std::make_unique<Feed>(context, source(), options_, place_.workers);
+    if (!feed_) {
+      feed_ = std::make_unique<Feed>(context, source(), options_, place_.workers,
+                                     delivery_.has_value());
+    }
     Feed::Epoch epoch(*feed_, context, first.epoch);
     const Steps all = steps_from(first.rows);
     for (uint64_t next = part; next < all.size();) {
@@ -220,6 +234,7 @@ class Loader::Impl {
   std::optional<uint64_t> digest_;
   std::optional<DefaultBudget> default_budget_;
   std::unique_ptr<Feed> feed_;
+  std::optional<Delivery> delivery_;
 
   LoaderPosition first_;  // Where the latest epoch began or, if none has, the next will.
   bool has_started_ = false;

@@ -44,6 +44,7 @@ Prefetcher::Pointer Prefetcher::start(std::function<void(Prefetcher&)> produce) 
 void Prefetcher::push(std::vector<LoaderBatch> batches) {
   std::unique_lock lock(mutex_);
   newest_ = batches.size();
+  is_awaited_ = false;
   std::ranges::move(batches, std::back_inserter(batches_));
   changed_.notify_all();
   changed_.wait(lock, [&] { return stop_ || batches_.size() <= newest_; });
@@ -53,6 +54,7 @@ bool Prefetcher::is_in_this_process() const { return process_ == getpid(); }
 
 bool Prefetcher::wait(std::chrono::milliseconds time) {
   std::unique_lock lock(mutex_);
+  is_awaited_ = batches_.empty();
   return changed_.wait_for(lock, time, [&] { return ended_ || !batches_.empty(); });
 }
 

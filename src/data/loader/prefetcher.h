@@ -35,6 +35,8 @@ class Prefetcher {
   const std::atomic<bool>& stop_flag() const { return stop_; }
   /// Returns once the batches of earlier calls are taken, or the thread is to stop.
   void push(std::vector<LoaderBatch> batches);
+  /// Whether the owner has asked for a batch that is not there yet.
+  bool is_awaited() const { return is_awaited_; }
 
   // For its owner.
 
@@ -49,6 +51,7 @@ class Prefetcher {
 
   pid_t process_ = 0;
   std::atomic<bool> stop_ = false;
+  std::atomic<bool> is_awaited_ = false;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<LoaderBatch> batches_;

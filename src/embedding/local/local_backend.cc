@@ -14,10 +14,6 @@ namespace {
 
 using Kind = RecordBlock::Kind;
 
-uint32_t saturated(uint64_t value) {
-  return static_cast<uint32_t>(std::min<uint64_t>(value, UINT32_MAX));
-}
-
 class LocalBackend final : public Backend {
  public:
   LocalBackend(Context& context, const RecordFormat& format)

@@ -135,6 +135,10 @@ class Batches:
                 yield self._finish(batch if self.share else self._stand_in())
 
     def _finish(self, batch: dict[str, Any]) -> Any:
+        if self._loader._is_on_gpu:
+            from ..._device_torch import as_tensor
+
+            batch = {name: as_tensor(each) for name, each in batch.items()}
         if self._rowwise:
             return self._to_batch(self._rowwise(batch, lambda x: f"{x}:bytes" in self._as_text))
         return self._to_batch(_columns.assemble(batch, self._names))
@@ -195,6 +199,7 @@ class LoaderModule(DataModule):
         names = list(dict.fromkeys(self._column_names() or data.schema))
         labels = [name for name in (*self.label_cols, self.sample_weight_col) if name in names]
         options |= {"rank": self.cur_shard, "workers": self.shard_count, **self.loader_options}
+        options |= self._place(options)
         if self.transform_fn is not None:
             labels = []  # It may be what turns them into numbers.
         self._opened.append(
@@ -203,6 +208,10 @@ class LoaderModule(DataModule):
             )
         )
         return self._opened[-1]
+
+    def _place(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the loader's options for where its batches go."""
+        return {}
 
     def _column_names(self) -> Sequence[str]:
         return self.schema_fields or ()

@@ -24,6 +24,7 @@ class Inputs:
         self._shapes: Sequence[Sequence[int] | None] = shapes or [None] * len(names)
         floats = (each.dtype for each in model.parameters() if each.is_floating_point())
         self.float_type = next(floats, torch.get_default_dtype())
+        self.place = next((each.device for each in model.parameters()), torch.device("cpu"))
 
     def __call__(self, columns: Mapping[str, Any]) -> list[Any]:
         if missing := [name for name in self._names if name not in columns]:
@@ -41,10 +42,10 @@ class Inputs:
             places, values = torch.from_numpy(column.places()), torch.from_numpy(column.values)
             return torch.sparse_coo_tensor(
                 places, values.to(self.float_type), size, check_invariants=True
-            )
+            ).to(self.place)
         if isinstance(column, np.ndarray) and column.dtype == object:
             return column
-        tensor = torch.as_tensor(column)
+        tensor = torch.as_tensor(column, device=self.place)
         # A float would not tell large ids apart.
         is_id = not tensor.is_floating_point() and tensor.dtype != torch.bool
         tensor = tensor.to(
@@ -66,7 +67,7 @@ class Inputs:
         """Return the outputs as arrays."""
         self._model.eval()
         with torch.no_grad():
-            outputs = [each.detach() for each in as_list(self._model(*self(columns)))]
+            outputs = [each.detach().cpu() for each in as_list(self._model(*self(columns)))]
         return [
             (each.float() if each.dtype == torch.bfloat16 else each).numpy() for each in outputs
         ]

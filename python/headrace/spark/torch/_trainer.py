@@ -18,6 +18,7 @@ from ..._table import EmbeddingTable
 from ...torch._checkpoint import tables_in
 from .. import _predicting
 from .._training import Trainer
+from ._gpu import move_to_assigned_gpu, on_host
 from ._inputs import Inputs, as_list
 
 
@@ -42,6 +43,7 @@ class TorchTrainer(Trainer):
     def __init__(self, params: SimpleNamespace, local_folder: str) -> None:
         super().__init__(params, local_folder)
         self._model, labels = params.model, len(params.label_cols)
+        self._gpu = move_to_assigned_gpu(params.model, params.optimizer)
         self._inputs = Inputs(
             params.model, params.feature_cols, params.input_shapes, params.continuous_cols
         )
@@ -50,6 +52,9 @@ class TorchTrainer(Trainer):
             params.loss or [make(**vars(params)) for make in as_list(params.loss_constructors)]
         )
         self._losses = losses * labels if len(losses) == 1 else losses
+        for loss in self._losses:
+            if isinstance(loss, torch.nn.Module):
+                loss.to(self._inputs.place)
         groups = map(as_list, params.metrics)
         self._metrics = [group * labels if len(group) == 1 else group for group in groups]
         # The weight of the rows so far, and the loss and the metrics times that.
@@ -85,7 +90,7 @@ class TorchTrainer(Trainer):
 
     def state(self) -> Any:
         states = {"model": self._model.state_dict(), "optimizer": self._optimizer.state_dict()}
-        return states | {"workers": basics.size()}
+        return (states if self._gpu is None else on_host(states)) | {"workers": basics.size()}
 
     def load(self, state: Any, goes_on: bool) -> None:
         rates = [group.get("lr") for group in self._optimizer.param_groups]
@@ -95,13 +100,17 @@ class TorchTrainer(Trainer):
                 group["lr"] = rate
 
     def own_state(self) -> Any:
-        return torch.get_rng_state().numpy(), np.random.get_state(), random.getstate(), self._sums
+        state = torch.get_rng_state().numpy(), np.random.get_state(), random.getstate(), self._sums
+        on_gpu = self._inputs.place.type == "cuda"
+        return (*state, torch.cuda.get_rng_state().numpy()) if on_gpu else state
 
     def load_own(self, state: Any) -> None:
         torch.set_rng_state(torch.from_numpy(state[0]))
         np.random.set_state(state[1])
         random.setstate(state[2])
         self._sums = state[3]
+        if self._inputs.place.type == "cuda" and len(state) > 4:
+            torch.cuda.set_rng_state(torch.from_numpy(state[4]))
 
     def begin_epoch(self, epoch: int, is_resumed: bool) -> None:
         self._model.train()
@@ -181,12 +190,11 @@ class TorchTrainer(Trainer):
         if missing:
             raise DataError(f"A batch has {list(columns)}, but lacks the column {missing[0]!r}.")
         found = [given[name] for name in names] if isinstance(given, Mapping) else as_list(given)
-        labels = [torch.as_tensor(each) for each in found]
+        labels = [torch.as_tensor(each, device=self._inputs.place) for each in found]
         if len(labels) == 1 < len(names):
             labels = list(labels[0].reshape(len(labels[0]), len(names), -1).unbind(1))
-        weights = [
-            torch.as_tensor(columns[x]).to(self._inputs.float_type).flatten() for x in wanted
-        ]
+        kind = self._inputs.place, self._inputs.float_type
+        weights = [torch.as_tensor(columns[x]).to(*kind).flatten() for x in wanted]
         return columns, labels, weights[0] if weights else None
 
     def _match(self, outputs: Any, labels: Sequence[Any]) -> tuple[list[Any], list[Any]]:

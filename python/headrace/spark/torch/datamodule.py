@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from ... import _native
 from ..common.datamodule import DataModule, LoaderModule, NVTabularModule
+from ._gpu import assigned_gpu
 
 __all__ = ["DataModule", "LoaderDataModule", "NVTabularDataModule", "PetastormDataModule"]
 
@@ -34,7 +37,18 @@ class PetastormDataModule(LoaderDataModule):
 
 
 class NVTabularDataModule(NVTabularModule):
-    """A batch is ``(features, label)``, or has a dict of labels. Any weights are a feature."""
+    """A batch is ``(features, label)``, or has a dict of labels. Any weights are a feature.
+
+    If Spark has assigned the task a GPU, the loader delivers the batches there.
+    """
+
+    def _place(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        # These three are put together on the host.
+        has_text = any(each.endswith(":bytes") for each in options.get("dtypes") or ())
+        if self.transform_fn is not None or options.get("sparse") or has_text:
+            return {}
+        gpu = assigned_gpu()
+        return {} if gpu is None or not _native.has_cuda_plugin() else {"device": f"cuda:{gpu}"}
 
     def _to_batch(self, columns: dict[str, Any]) -> Any:
         features, labels, weights = self._split(columns)
