@@ -64,17 +64,28 @@ read_variables() {
   done <<<"${text}"
 }
 
-# Sets `wheel` to a local file.
+# Whether a display controller of NVIDIA's is on the bus, even if its driver is yet to come.
+has_gpu() {
+  local device
+  for device in "${ROOT}"/sys/bus/pci/devices/*; do
+    [[ -r ${device}/vendor && $(<"${device}/vendor") == 0x10de ]] || continue
+    [[ $(<"${device}/class") != 0x03* ]] || return 0
+  done
+  return 1
+}
+
+# Sets `wheel` to a local file, from the metadata key and the one with its checksum.
 fetch_wheel() {
-  local source=$1 expected found
-  expected=$(metadata headrace-wheel-sha256)
+  local key=$1 source expected found
+  source=$(metadata "${key}")
+  expected=$(metadata "${key}-sha256")
   [[ ${expected} =~ ^[0-9a-fA-F]{64}$ ]] ||
-    fail "headrace-wheel needs headrace-wheel-sha256, the 64 digits that sha256sum prints."
+    fail "${key} needs ${key}-sha256, the 64 digits that sha256sum prints."
   wheel=${work}/${source##*/}
   case ${source} in
     gs://*.whl) retry gcloud storage cp "${source}" "${wheel}" ;;
     /*.whl) cp "${source}" "${wheel}" ;;
-    *) fail "headrace-wheel is '${source}', but must be a gs:// URI or a path of a .whl file." ;;
+    *) fail "${key} is '${source}', but must be a gs:// URI or a path of a .whl file." ;;
   esac
   found=$(sha256sum <"${wheel}")
   [[ ${found%% *} == "${expected,,}" ]] ||
@@ -182,7 +193,12 @@ main() {
     variables=(HADOOP_HOME=/usr/lib/hadoop ARROW_LIBHDFS_DIR=/usr/lib/hadoop/lib/native)
   fi
   read_variables
-  if [[ -n ${source} ]]; then fetch_wheel "${source}"; else fetch_release "${release}"; fi
+  if has_gpu && [[ -n $(metadata headrace-cuda-wheel) ]]; then
+    fetch_wheel headrace-cuda-wheel
+  else
+    if has_gpu; then echo "Warning: this node has a GPU, but headrace-cuda-wheel is not set." >&2; fi
+    if [[ -n ${source} ]]; then fetch_wheel headrace-wheel; else fetch_release "${release}"; fi
+  fi
 
   # Spark's Arrow batches need these two. Those that the image has stay as they are.
   packages+=(pandas pyarrow)

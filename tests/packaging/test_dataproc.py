@@ -133,6 +133,28 @@ def test_versions_mpi_and_hadoop(dry_node, tmp_path):
     assert run("sh", "-c", show, cwd=tmp_path) == "1 x=y /hadoop.jar\n"
 
 
+def test_only_a_node_with_a_gpu_gets_the_cuda_wheel(dry_node, tmp_path):
+    def installed(keys):
+        warns = "has a GPU" in dry_node.act(keys).stderr
+        return (tmp_path / "calls").read_text().splitlines()[-2].rpartition("/")[2], warns
+
+    def attach(name, vendor, kind):
+        (device := tmp_path / "sys/bus/pci/devices" / name).mkdir(parents=True)
+        (device / "vendor").write_text(f"{vendor}\n")
+        (device / "class").write_text(f"{kind}\n")
+
+    for name in ("plain.whl", "cuda.whl"):
+        (tmp_path / name).write_text(name)
+    keys = keys_for(tmp_path / "cuda.whl")
+    cuda = {key.replace("wheel", "cuda-wheel"): value for key, value in keys.items()}
+    attach("display", "0x1234", "0x030000")
+    attach("bridge", "0x10de", "0x068000")
+    assert installed(keys_for(tmp_path / "plain.whl") | cuda) == ("plain.whl", False)
+    attach("gpu", "0x10de", "0x030200")
+    assert installed({}) == ("cuda.whl", False)
+    assert installed({"headrace-cuda-wheel": ""}) == ("plain.whl", True)
+
+
 @pytest.mark.parametrize(
     ("keys", "words"),
     [

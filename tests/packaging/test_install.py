@@ -63,6 +63,28 @@ def test_the_wheel_brings_only_numpy(installed):
     assert names - {"pip", "setuptools"} == {"headrace", "numpy"}
 
 
+def test_the_wheel_has_no_cuda(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        assert [name for name in archive.namelist() if "cuda" in name or "nccl" in name] == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="It needs the CUDA toolkit.")
+def test_the_cuda_wheel_loads_its_plugin_and_works_without_a_gpu(income_tables, tmp_path):
+    source = copy_checkout(tmp_path / "source")
+    run("make", "wheel-cuda", cwd=source)
+    environment = Environment(tmp_path / "venv")
+    environment.install(*source.glob("dist/cuda/*-1cuda-*.whl"))
+    shutil.rmtree(source)
+    assert_python_learns_income(environment, income_tables)
+    code = (
+        "import headrace as hr\ntry: hr.EmbeddingTable(1, device=0)\nexcept hr.Error as e: print(e)"
+    )
+    hidden = {"HEADRACE_CUDA_PLUGIN": "", "CUDA_VISIBLE_DEVICES": "-1"}
+    assert "CUDA finds no GPU" in run(environment.python, "-c", code, env=hidden)
+
+
 def test_the_command_is_native_and_needs_only_the_wheel_and_the_system_runtime(installed):
     assert installed.command.read_bytes().startswith(b"\x7fELF")
     for binary in [installed.command, *installed.package.glob("_native*.so")]:
