@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,15 @@ class DeviceArray:
         return f"cuda:{self._memory.index}"
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A DeviceArray of one value has no length.")
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError("A DeviceArray is on a GPU. For a copy on the host, call its numpy().")
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, self._memory.index

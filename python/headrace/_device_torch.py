@@ -1,4 +1,4 @@
-"""PyTorch's tensors on a GPU. The first five functions are all that needs a real one."""
+"""PyTorch's tensors on a GPU. Without one, the tests replace the first five functions."""
 
 from __future__ import annotations
 

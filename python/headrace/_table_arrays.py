@@ -105,7 +105,8 @@ def as_bags(
 def _as_array(name: str, values: ArrayLike) -> NDArray[Any]:
     if isinstance(values, DeviceArray) or getattr(values, "is_cuda", False):
         raise DataError(
-            f"The {name} are on a GPU, but the table is not. Move them, or set its device."
+            f"The {name} are on a GPU, but must be on the host for this call. Only a table with "
+            "device='cuda' takes them there, to read and write rows."
         )
     try:
         return np.asarray(values)

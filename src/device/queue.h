@@ -67,6 +67,7 @@ class DeviceQueue {
   Device& device() const { return device_; }
   StreamHandle stream() const { return stream_; }
 
+  size_t available() const { return budget_.available(); }
   /// `Budget::require`.
   void require(size_t bytes, std::string_view purpose) const { budget_.require(bytes, purpose); }
   /// Not zeroed. Throws a ResourceError if the limit or the GPU is too small to serve `purpose`.

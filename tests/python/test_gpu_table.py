@@ -1,5 +1,6 @@
 """A table on a GPU has the CPU's bits and formats, and a full GPU costs it nothing."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -162,6 +163,31 @@ def test_device_memory_bounds_it_and_a_full_table_can_be_saved_and_emptied(optim
     table.apply_gradients(np.arange(-4000, -2000), np.ones((2000, 64)))
 
 
+@pytest.mark.parametrize("memory", ["7MiB", "8MiB", "9MiB", "11MiB"])
+def test_a_table_that_fills_its_budget_resumes_and_replaces_its_keys_within_it(memory, tmp_path):
+    def add(table, first):
+        table.upsert(np.arange(first, first + 1000), np.full((1000, 8), first))
+
+    table = hr.EmbeddingTable(8, device="cuda", device_memory=memory)
+    with contextlib.suppress(hr.ResourceError):
+        for first in range(0, 10**6, 1000):
+            add(table, first)
+    before = contents(table)
+    assert 30_000 < len(before) == first < 200_000
+    checkpoint = hr.TableCheckpoint(tmp_path, {"t": table})
+    checkpoint.save()
+    checkpoint.restore()
+    assert contents(table) == before
+    for oldest in range(0, 30_000, 1000):
+        table.remove(np.arange(oldest, oldest + 1000))
+        add(table, first + oldest)
+    assert contents(table).keys() == set(range(30_000, first + 30_000))
+
+    bounded = hr.EmbeddingTable(8, max_size=first - 1000, device="cuda", device_memory=memory)
+    for start in range(0, 2 * first, 1000):
+        add(bounded, start)
+
+
 @only_emulated
 def test_a_full_gpu_is_a_clear_error_and_changes_nothing():
     code = """if True:
@@ -194,9 +220,12 @@ def test_arrays_of_another_library_come_and_go_by_dlpack():
     assert "dltensor_versioned" in repr(rows.__dlpack__(max_version=(1, 0)))
     table.accum([[4, 3]], rows)
     assert table.lookup_pooled(keys).numpy().tolist() == [[8, 12]]
+    assert [bool(table.contains(Foreign([key]))) for key in (3, 5)] == [True, False]
+    with pytest.raises(TypeError, match="numpy"):
+        np.asarray(rows)
     with pytest.raises(hr.DataError, match="keys are of type int32, but on a GPU must be int64"):
         table.lookup(Foreign(np.int32([1])))
-    with pytest.raises(hr.DataError, match="on a GPU, but the table is not"):
+    with pytest.raises(hr.DataError, match="on a GPU, but must be on the host"):
         hr.EmbeddingTable(2).lookup(keys.array)
 
 

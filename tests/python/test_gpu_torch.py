@@ -75,6 +75,19 @@ def test_layers_learn_the_bits_that_they_do_on_the_cpu(place):
     assert train_layers("cuda", place) == train_layers("cpu", torch.device("cpu"))
 
 
+def test_layers_take_the_odd_input_that_they_do_on_the_cpu(place):
+    def answers(device):
+        plain = hvd.DynamicEmbedding(2, device=device)
+        bag = hvd.DynamicEmbeddingBag(2, padding_key=0, device=device)
+        keys = np.arange(4)[::-1]
+        with pytest.raises(hr.DataError, match="integers"):
+            bag(keys, torch.tensor([0.0, 2.0]))
+        rows = plain(keys), plain(torch.tensor([])), bag(keys, torch.tensor([0, 2]).byte())
+        return [each.tolist() for each in rows]
+
+    assert answers("cuda") == answers("cpu")
+
+
 def test_a_step_with_gradients_that_are_not_finite_is_skipped(place):
     layer = hvd.DynamicEmbedding(2, device="cuda")
     optimizer = torch.optim.SGD(layer.parameters(), lr=1)

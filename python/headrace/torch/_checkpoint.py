@@ -45,11 +45,20 @@ def tables_in(models: Mapping[str, torch.nn.Module]) -> dict[str, EmbeddingTable
 
 
 def random_state() -> bytes:
-    return bytes(torch.get_rng_state().numpy())
+    """Return the CPU's, and after it that of the current GPU, if one is in use."""
+    on_gpu = bytes(torch.cuda.get_rng_state().numpy()) if torch.cuda.is_initialized() else b""
+    return bytes(torch.get_rng_state().numpy()) + on_gpu
 
 
 def set_random_state(state: bytes) -> None:
-    torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+    both, size = _to_tensor(state), len(torch.get_rng_state())
+    torch.set_rng_state(both[:size])
+    if len(both) > size and torch.cuda.is_available():
+        torch.cuda.set_rng_state(both[size:].clone())
+
+
+def _to_tensor(state: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(state), dtype=torch.uint8)
 
 
 class Checkpoint:
@@ -96,7 +105,7 @@ class Checkpoint:
     def save(self) -> int:
         """Commit it all, with PyTorch's random state, and return the new generation."""
         states = {name: part.state_dict() for name, part in self._parts.items()}
-        torch.save({"states": states, "random": torch.get_rng_state()}, file := io.BytesIO())
+        torch.save({"states": states, "random": _to_tensor(random_state())}, file := io.BytesIO())
         try:
             _load(file.getvalue(), "meta")
         except pickle.UnpicklingError as error:
@@ -121,7 +130,7 @@ class Checkpoint:
         for name, part in self._parts.items():
             part.load_state_dict(saved["states"][name])
         if not self._tables._is_sharded:
-            torch.set_rng_state(saved["random"])
+            set_random_state(bytes(saved["random"].numpy()))
         elif (own := _job.own_part(extras)) is not None:
             set_random_state(own)
         return True

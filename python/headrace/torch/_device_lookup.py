@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 from .. import _device_torch
 from .._errors import DataError
 from .._layer import share_of_step, warn_if_idle
 from .._table import EmbeddingTable
-from .._table_arrays import as_key_array, check_shape, shape_of_bags
+from .._table_arrays import as_key_array, as_offsets, check_shape, shape_of_bags
 from .._table_device import DeviceCall, Pooling
 
 
@@ -38,9 +39,13 @@ class DeviceLookup:
         weights: Any = None,
     ) -> None:
         warn_if_idle(table)
-        self._table = table
+        self._table, self._is_flat = table, False
         if not isinstance(keys, torch.Tensor):
             keys = as_key_array(keys, False)
+        elif keys.numel() == 0:
+            keys = keys.long()
+        if offsets is not None and not isinstance(offsets, torch.Tensor):
+            offsets = as_offsets(offsets)
         self.keys, offsets, weights = map(self._copy, (keys, offsets, weights))
         self.pooling: Pooling | None = None if combiner is None else (offsets, weights, combiner)
         self._shape = shape = tuple(self.keys.shape)
@@ -53,6 +58,8 @@ class DeviceLookup:
         """A framework may use its buffers again."""
         if values is None:
             return None
+        if isinstance(values, np.ndarray):
+            values = values.copy()  # PyTorch takes no negative strides.
         return torch.as_tensor(values).detach().to(place_of(self._table), copy=True)
 
     def _drop(self, padding_key: int) -> None:
@@ -63,6 +70,8 @@ class DeviceLookup:
         if offsets is None:
             offsets = torch.arange(math.prod(self._shape) + 1, device=self.keys.device)
             offsets *= self.keys.shape[-1] if self.pooling else 1
+        elif offsets.is_floating_point() or offsets.dtype == torch.bool:
+            raise DataError(f"The offsets are of type {offsets.dtype}, but must be integers.")
         # An index out of range would end every use of the GPU in this process.
         elif bool(((offsets < 0) | (offsets > len(self.keys))).any()):
             raise DataError(f"offsets must lie from 0 to the number of keys, {len(self.keys)}.")
@@ -71,9 +80,7 @@ class DeviceLookup:
         counts = torch.nn.functional.pad(kept.cumsum(0), (1, 0))
         self.keys = keys[kept]
         weights = None if weights is None else weights.flatten()[kept]
-        self.pooling, self._is_flat = (counts[offsets], weights, combiner), True
-
-    _is_flat = False
+        self.pooling, self._is_flat = (counts[offsets.long()], weights, combiner), True
 
     def rows(self) -> torch.Tensor:
         rows = _call_on(self._table).lookup(self.keys, self.pooling)

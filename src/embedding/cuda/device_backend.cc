@@ -9,6 +9,7 @@ namespace {
 namespace kernels = device_kernels;
 using Kind = RecordBlock::Kind;
 
+constexpr size_t kStagedBytesForKey = sizeof(int64_t) + sizeof(DistinctKey) + 4 + sizeof(Usage);
 constexpr std::string_view kToHoldTable = "hold a table";
 
 RowLayout layout_of(const RecordFormat& format) {
@@ -26,17 +27,12 @@ RowLayout layout_of(const RecordFormat& format) {
           .draw_key = format.draw_key};
 }
 
-std::vector<int64_t> distinct_keys(const KeyGroups& groups) {
-  std::vector<int64_t> keys(groups.size());
-  for (size_t i = 0; i < keys.size(); ++i) keys[i] = groups.keys.number(groups.groups[i].first);
-  return keys;
-}
-
 }  // namespace
 
 DeviceBackend::Staging::Staging(TableQueue& queue, size_t record_bytes)
-    : capacity(std::min(kKeysAtOnce, RecordBlock::kMostBytes / (record_bytes + 20))),
+    : capacity(RecordBlock::kMostBytes / (record_bytes + kStagedBytesForKey)),
       keys(queue.allocate<int64_t>(capacity, kToHoldTable)),
+      distinct(queue.allocate<DistinctKey>(capacity, kToHoldTable)),
       ids(queue.allocate<uint32_t>(capacity, kToHoldTable)),
       usage(queue.allocate<uint32_t>(2 * capacity, kToHoldTable)),
       records(queue.allocate<std::byte>(capacity * record_bytes, kToHoldTable)),
@@ -73,7 +69,8 @@ void DeviceBackend::classify(Plan& plan, WriteTally* tally, DeviceKeySet& set,
 
 DeviceBackend::Plan DeviceBackend::plan(const TableQueue::Sorted& sorted, Absent absent) {
   const auto count = static_cast<uint32_t>(sorted.order.size());
-  Plan plan{.keys = queue_.workspace<DistinctKey>(count), .absent = absent};
+  Plan plan{.memory = queue_.workspace<DistinctKey>(count), .absent = absent};
+  plan.keys = plan.memory.span();
   const auto tally = queue_.workspace<WriteTally>(1);
   queue_.fill(tally.span(), 0);
   queue_.run(count, kernels::Group{sorted.order.data(), count, plan.keys.data(), tally.data()});
@@ -81,15 +78,27 @@ DeviceBackend::Plan DeviceBackend::plan(const TableQueue::Sorted& sorted, Absent
   return plan;
 }
 
-DeviceBackend::Plan DeviceBackend::plan_for(const KeyGroups& groups, Absent absent,
-                                            DeviceKeySet& set, DeviceKeySet* candidates) {
-  std::vector<DistinctKey> keys;
-  for (const int64_t key : distinct_keys(groups)) {
-    keys.push_back({.key = key, .count = groups.groups[keys.size()].count});
+// Gives `work` the first and the count of as many groups at a time as can be staged.
+void DeviceBackend::in_turns(const KeyGroups& groups,
+                             const std::function<void(size_t, size_t)>& work) const {
+  for (size_t first = 0; first < groups.size(); first += staging_.capacity) {
+    work(first, std::min(staging_.capacity, groups.size() - first));
   }
-  Plan plan{.keys = queue_.upload<DistinctKey>(keys), .absent = absent};
-  const WriteTally start{.distinct = static_cast<uint32_t>(keys.size())};
-  classify(plan, queue_.upload<WriteTally>({&start, 1}).data(), set, candidates);
+}
+
+DeviceBackend::Plan DeviceBackend::stage(const KeyGroups& groups, size_t first, size_t count,
+                                         Absent absent, DeviceKeySet& set,
+                                         DeviceKeySet* candidates) {
+  std::vector<DistinctKey> keys;
+  for (const KeyGroups::Group& group : std::span(groups.groups).subspan(first, count)) {
+    keys.push_back({.key = groups.keys.number(group.first), .count = group.count});
+  }
+  Plan plan{.keys = staging_.distinct.span().first(count), .absent = absent};
+  queue_.send(plan.keys.data(), keys.data(), count);
+  const WriteTally start{.distinct = static_cast<uint32_t>(count)};
+  auto* tally = reinterpret_cast<WriteTally*>(staging_.counts.data());
+  queue_.send(tally, &start, 1);
+  classify(plan, tally, set, candidates);
   return plan;
 }
 
@@ -109,16 +118,23 @@ void DeviceBackend::erase(std::span<const int64_t> keys) {
   candidates_->erase(keys.size(), {.keys = keys.data()});
 }
 
-std::vector<DistinctKey> DeviceBackend::fetch_keys(const Plan& plan) const {
-  std::vector<DistinctKey> keys(plan.tally.distinct);
-  queue_.fetch(keys.data(), plan.keys.data(), keys.size());
-  return keys;
+void DeviceBackend::erase(const KeyGroups& groups, DeviceKeySet& set) {
+  in_turns(groups, [&](size_t first, size_t count) {
+    std::vector<int64_t> keys(count);
+    for (size_t i = 0; i < count; ++i) keys[i] = groups.keys.number(groups.groups[first + i].first);
+    queue_.send(staging_.keys.data(), keys.data(), count);
+    set.erase(count, {.keys = staging_.keys.data()});
+  });
 }
 
-void DeviceBackend::stage_ids(std::span<const DistinctKey> keys) const {
+// Of a plan that is settled. Returns its keys.
+std::vector<DistinctKey> DeviceBackend::stage_ids(const Plan& plan) {
+  std::vector<DistinctKey> keys(plan.keys.size());
+  queue_.fetch(keys.data(), plan.keys.data(), keys.size());
   std::vector<uint32_t> ids(keys.size());
   std::ranges::transform(keys, ids.begin(), &DistinctKey::id);
   queue_.send(staging_.ids.data(), ids.data(), ids.size());
+  return keys;
 }
 
 // These two move the records of the staged ids.
@@ -170,62 +186,56 @@ void DeviceBackend::scan(Call& /*call*/, Scan& scan, RecordBlock& block) const {
 
 void DeviceBackend::write(Call& call, const KeyGroups& groups, Absent absent,
                           const Editor& editor) {
-  const Plan plan = plan_for(groups, absent, *rows_, &*candidates_);
-  settle(plan);
-  const std::vector<DistinctKey> keys = fetch_keys(plan);
-  std::vector<std::byte> bytes(std::min(staging_.capacity, keys.size()) * record_bytes_);
-  for (size_t done = 0; done < keys.size(); done += staging_.capacity) {
-    const auto some =
-        std::span(keys).subspan(done, std::min(staging_.capacity, keys.size() - done));
-    stage_ids(some);
-    fetch_records(some.size(), bytes.data());
-    call.for_blocks(0, some.size(), [&](size_t first, size_t count) {
+  in_turns(groups, [&](size_t start, size_t size) {
+    const Plan plan = stage(groups, start, size, absent, *rows_, &*candidates_);
+    settle(plan);
+    const std::vector<DistinctKey> keys = stage_ids(plan);
+    std::vector<std::byte> bytes(size * record_bytes_);
+    fetch_records(size, bytes.data());
+    call.for_blocks(0, size, [&](size_t first, size_t count) {
       std::array<std::byte*, kRecordsAtOnce> records;
       std::array<uint8_t, kRecordsAtOnce> is_new;
       for (size_t i = 0; i < count; ++i) {
-        const DistinctKey& own = some[first + i];
+        const DistinctKey& own = keys[first + i];
         records[i] = own.id == kVacant ? nullptr : &bytes[(first + i) * record_bytes_];
         is_new[i] = own.fate == DistinctKey::Fate::kNewRow ? 1 : 0;
       }
-      editor(done + first, std::span(records).first(count), std::span(is_new).first(count));
+      editor(start + first, std::span(records).first(count), std::span(is_new).first(count));
     });
-    send_records(some.size(), bytes.data());
-  }
+    send_records(size, bytes.data());
+  });
 }
 
 void DeviceBackend::remove(Call& /*call*/, const KeyGroups& groups) {
-  erase(queue_.upload<int64_t>(distinct_keys(groups)).span());
+  erase(groups, *rows_);
+  erase(groups, *candidates_);
 }
 
 void DeviceBackend::restore(Call& /*call*/, const KeyGroups& groups, const RecordBlock& block) {
   const bool is_rows = block.kind == Kind::kRows || block.kind == Kind::kRemovedRows;
   DeviceKeySet& set = is_rows ? *rows_ : *candidates_;
   if (block.kind == Kind::kRemovedRows || block.kind == Kind::kRemovedCandidates) {
-    const auto keys = queue_.upload<int64_t>(distinct_keys(groups));
-    return set.erase(keys.size(), {.keys = keys.data()});
+    return erase(groups, set);
   }
-  std::vector<Usage> usage(groups.size());
-  for (size_t i = 0; i < usage.size() && !block.usage.empty(); ++i) {
-    usage[i] = block.usage[groups.groups[i].last];
-  }
-  const auto stored = queue_.upload<Usage>(usage);
-  const Plan plan = plan_for(groups, Absent::kInsert, set, nullptr);
-  queue_.run(groups.size(), kernels::Settle{.rows = set.view(),
-                                            .keys = plan.keys.data(),
-                                            .stored = reinterpret_cast<uint32_t*>(stored.data())});
-  set.note_inserted(plan.tally.new_rows);
-  if (!is_rows) return;
-  const std::vector<DistinctKey> keys = fetch_keys(plan);
-  std::vector<std::byte> bytes(std::min(staging_.capacity, keys.size()) * record_bytes_);
-  for (size_t done = 0; done < keys.size(); done += staging_.capacity) {
-    const size_t count = std::min(staging_.capacity, keys.size() - done);
+  in_turns(groups, [&](size_t first, size_t count) {
+    std::vector<Usage> usage(count);
+    std::vector<std::byte> bytes(is_rows ? count * record_bytes_ : 0);
     for (size_t i = 0; i < count; ++i) {
-      std::memcpy(&bytes[i * record_bytes_],
-                  &block.records[groups.groups[done + i].last * record_bytes_], record_bytes_);
+      const size_t place = groups.groups[first + i].last;
+      if (!block.usage.empty()) usage[i] = block.usage[place];
+      if (!is_rows) continue;
+      std::memcpy(&bytes[i * record_bytes_], &block.records[place * record_bytes_], record_bytes_);
     }
-    stage_ids(std::span(keys).subspan(done, count));
+    queue_.send(reinterpret_cast<Usage*>(staging_.usage.data()), usage.data(), count);
+    const Plan plan = stage(groups, first, count, Absent::kInsert, set, nullptr);
+    queue_.run(count,
+               kernels::Settle{
+                   .rows = set.view(), .keys = plan.keys.data(), .stored = staging_.usage.data()});
+    set.note_inserted(plan.tally.new_rows);
+    if (!is_rows) return;
+    stage_ids(plan);
     send_records(count, bytes.data());
-  }
+  });
 }
 
 void DeviceBackend::end_write(Call& /*call*/, bool was_step) {
@@ -239,7 +249,7 @@ Reservation DeviceBackend::reserve(size_t bytes, std::string_view purpose) {
   return context_.budget().reserve(bytes, purpose);
 }
 
-void DeviceBackend::expect(uint64_t rows) { rows_->make_room(rows - std::min(rows, size())); }
+void DeviceBackend::expect(uint64_t rows) { rows_->expect(rows); }
 
 void DeviceBackend::mark_saved(uint64_t token) {
   rows_->mark_saved();

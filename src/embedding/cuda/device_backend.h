@@ -21,7 +21,8 @@ class DeviceBackend final : public Backend {
 
   /// A write that has all the room it needs, and has changed nothing yet.
   struct Plan {
-    DeviceBuffer<DistinctKey> keys;
+    DeviceBuffer<DistinctKey> memory;  ///< Of `keys`, unless they are staged.
+    std::span<DistinctKey> keys;
     WriteTally tally{};
     Absent absent = Absent::kInsert;
   };
@@ -48,12 +49,13 @@ class DeviceBackend final : public Backend {
   uint64_t saved_token() const override;
 
  private:
-  /// What a save needs, so that a table on a full GPU can still be saved.
+  /// What a save and a load need, so that a table that fills its budget can do both.
   struct Staging {
     Staging(TableQueue& queue, size_t record_bytes);
 
     size_t capacity;
     DeviceBuffer<int64_t> keys;
+    DeviceBuffer<DistinctKey> distinct;
     DeviceBuffer<uint32_t> ids;
     DeviceBuffer<uint32_t> usage;
     DeviceBuffer<std::byte> records;
@@ -61,10 +63,11 @@ class DeviceBackend final : public Backend {
   };
 
   void classify(Plan& plan, WriteTally* tally, DeviceKeySet& set, DeviceKeySet* candidates);
-  Plan plan_for(const KeyGroups& groups, Absent absent, DeviceKeySet& set,
-                DeviceKeySet* candidates);
-  std::vector<DistinctKey> fetch_keys(const Plan& plan) const;
-  void stage_ids(std::span<const DistinctKey> keys) const;
+  void in_turns(const KeyGroups& groups, const std::function<void(size_t, size_t)>& work) const;
+  Plan stage(const KeyGroups& groups, size_t first, size_t count, Absent absent, DeviceKeySet& set,
+             DeviceKeySet* candidates);
+  std::vector<DistinctKey> stage_ids(const Plan& plan);
+  void erase(const KeyGroups& groups, DeviceKeySet& set);
   void fetch_records(size_t count, std::byte* records) const;
   void send_records(size_t count, const std::byte* records) const;
 

@@ -18,6 +18,14 @@ constexpr size_t kFewestIdsInSlab = 16;
 constexpr size_t kFewestSlots = 1024;
 constexpr size_t kMostIds = kErased;
 
+// In percent of the slots. An index starts half full. Once it is crowded, with the slots of erased
+// keys counted, it is made anew: larger if its keys alone have outgrown it, and otherwise in place.
+constexpr size_t kOutgrown = 60;
+constexpr size_t kCrowded = 70;
+// The same two, where there is no room for a larger one.
+constexpr size_t kFull = 80;
+constexpr size_t kClogged = 88;
+
 }  // namespace
 
 DeviceKeySet::DeviceKeySet(TableQueue& queue, size_t record_bytes, uint32_t* counts)
@@ -27,22 +35,21 @@ DeviceKeySet::DeviceKeySet(TableQueue& queue, size_t record_bytes, uint32_t* cou
   view_.slab_bits = std::bit_width(ids) - 1;
 }
 
-void DeviceKeySet::make_room(size_t added) {
-  if (added == 0) return;
-  const size_t wanted = size() + added;
-  if (wanted > kMostIds) {
-    fail<ResourceError>("A table holds at most {} keys on one GPU. Divide them into shards.",
-                        format_count(kMostIds));
-  }
-  const std::string purpose = fmt::format("hold {} keys", format_count(wanted));
-  const size_t slab_bytes = (sizeof(IdEntry) + view_.record_bytes) << view_.slab_bits;
-  const size_t slabs = std::max(slab_count_, divide_up(wanted, size_t{1} << view_.slab_bits));
-  // An index starts half full, and is made anew at 70%: in place, if erased keys have filled it.
-  const bool is_crowded = (taken_slots_ + added) * 10 > slots_.size() * 7;
-  const bool outgrows = is_crowded && wanted * 10 > slots_.size() * 6;
-  const size_t slot_count = outgrows ? std::max(2 * wanted, kFewestSlots) : 0;
+size_t DeviceKeySet::slabs_for(size_t keys) const {
+  return std::max(slab_count_, divide_up(keys, size_t{1} << view_.slab_bits));
+}
+
+size_t DeviceKeySet::slab_bytes() const {
+  return (sizeof(IdEntry) + view_.record_bytes) << view_.slab_bits;
+}
+
+// Takes slabs for that many keys and, unless `slot_count` is 0, a new index: all or nothing.
+void DeviceKeySet::grow(size_t keys, size_t slot_count) {
+  const size_t slabs = slabs_for(keys);
+  if (slabs == slab_count_ && slot_count == 0) return;
+  const std::string purpose = fmt::format("hold {} keys", format_count(keys));
   const size_t pointers = slabs > slabs_.size() ? 2 * slabs : 0;
-  const size_t extent_bytes = (slabs - slab_count_) * slab_bytes;
+  const size_t extent_bytes = (slabs - slab_count_) * slab_bytes();
   queue_.require(slot_count * sizeof(IndexSlot) + pointers * sizeof(void*) + extent_bytes, purpose);
   auto slots = queue_.allocate<IndexSlot>(slot_count, purpose);
   auto list = queue_.allocate<std::byte*>(pointers, purpose);
@@ -55,18 +62,57 @@ void DeviceKeySet::make_room(size_t added) {
   }
   if (slabs > slab_count_) {
     std::vector<std::byte*> starts(slabs - slab_count_);
-    for (size_t i = 0; i < starts.size(); ++i) starts[i] = extent.data() + i * slab_bytes;
+    for (size_t i = 0; i < starts.size(); ++i) starts[i] = extent.data() + i * slab_bytes();
     queue_.send(slabs_.data() + slab_count_, starts.data(), starts.size());
     extents_.push_back(std::move(extent));
     slab_count_ = slabs;
   }
-  if (!is_crowded) return;
-  if (outgrows) slots_ = std::move(slots);
+  if (slot_count == 0) return;
+  slots_ = std::move(slots);
+  reindex();
+}
+
+void DeviceKeySet::reindex() {
   view_.slots = slots_.data();
   view_.slot_count = slots_.size();
   queue_.fill(slots_.span(), 0xFF);
   queue_.run(view_.id_limit, device_kernels::Reindex{view_});
   taken_slots_ = size();
+}
+
+void DeviceKeySet::make_room(size_t added) {
+  if (added == 0) return;
+  const size_t wanted = size() + added;
+  if (wanted > kMostIds) {
+    fail<ResourceError>("A table holds at most {} keys on one GPU. Divide them into shards.",
+                        format_count(kMostIds));
+  }
+  const auto exceeds = [&](size_t count, size_t percent) {
+    return count * 100 > slots_.size() * percent;
+  };
+  const bool has_outgrown = exceeds(wanted, kOutgrown);
+  if (has_outgrown && exceeds(taken_slots_ + added, kCrowded) && wanted > expected_) {
+    try {
+      return grow(wanted, std::max(2 * wanted, kFewestSlots));
+    } catch (const ResourceError&) {
+      if (exceeds(wanted, kFull)) throw;
+    }
+  }
+  grow(wanted, 0);
+  if (exceeds(taken_slots_ + added, has_outgrown ? kClogged : kCrowded)) reindex();
+}
+
+void DeviceKeySet::expect(size_t size) {
+  if (size == 0 || size > kMostIds || slots_.size() > 0) return;
+  const size_t roomy = std::max(2 * size, kFewestSlots);
+  const bool has_plenty =
+      queue_.available() >= slabs_for(size) * slab_bytes() + 4 * roomy * sizeof(IndexSlot);
+  try {
+    if (has_plenty) return grow(size, roomy);
+  } catch (const ResourceError&) {  // NOLINT(*-empty-catch): the GPU has less than the budget.
+  }
+  grow(size, divide_up(size * 100, kFull));
+  expected_ = size;
 }
 
 void DeviceKeySet::note_inserted(uint32_t added) {

@@ -18,6 +18,9 @@ class DeviceKeySet {
 
   /// Makes sure that kernels can insert that many keys. If it throws, it has taken nothing.
   void make_room(size_t added);
+  /// Likewise for an empty set that is about to be loaded. It takes no more than any set has that
+  /// holds so many, unless there is plenty.
+  void expect(size_t size);
   /// After a kernel has inserted them.
   void note_inserted(uint32_t added);
 
@@ -31,6 +34,10 @@ class DeviceKeySet {
   bool knows_changes() const { return knows_changes_; }
 
  private:
+  size_t slabs_for(size_t keys) const;
+  size_t slab_bytes() const;
+  void grow(size_t keys, size_t slot_count);
+  void reindex();
   template <class Kernel>
   void run_erasing(size_t items, Kernel kernel);
   device_kernels::EvictionRank limit_of(size_t count, bool by_count);
@@ -40,6 +47,7 @@ class DeviceKeySet {
   KeySetView view_{};
   DeviceBuffer<IndexSlot> slots_;
   size_t taken_slots_ = 0;  // At most. Those of erased keys count.
+  size_t expected_ = 0;
   std::vector<DeviceBuffer<std::byte>> extents_;
   DeviceBuffer<std::byte*> slabs_;
   size_t slab_count_ = 0;

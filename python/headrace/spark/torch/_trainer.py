@@ -15,7 +15,7 @@ from ... import torch as hvd
 from ..._errors import DataError, OptionError, SnapshotError
 from ..._horovod import basics, calls
 from ..._table import EmbeddingTable
-from ...torch._checkpoint import tables_in
+from ...torch._checkpoint import random_state, set_random_state, tables_in
 from .. import _predicting
 from .._training import Trainer
 from ._gpu import move_to_assigned_gpu, on_host
@@ -100,17 +100,13 @@ class TorchTrainer(Trainer):
                 group["lr"] = rate
 
     def own_state(self) -> Any:
-        state = torch.get_rng_state().numpy(), np.random.get_state(), random.getstate(), self._sums
-        on_gpu = self._inputs.place.type == "cuda"
-        return (*state, torch.cuda.get_rng_state().numpy()) if on_gpu else state
+        return random_state(), np.random.get_state(), random.getstate(), self._sums
 
     def load_own(self, state: Any) -> None:
-        torch.set_rng_state(torch.from_numpy(state[0]))
+        set_random_state(bytes(state[0]))
         np.random.set_state(state[1])
         random.setstate(state[2])
         self._sums = state[3]
-        if self._inputs.place.type == "cuda" and len(state) > 4:
-            torch.cuda.set_rng_state(torch.from_numpy(state[4]))
 
     def begin_epoch(self, epoch: int, is_resumed: bool) -> None:
         self._model.train()
