@@ -215,6 +215,15 @@ Label read_label(ByteReader& in) {
           std::isfinite(label.offset) &&
           (label.is_classification() || label.type == ColumnType::kFloat),
       "the label is malformed");
+  const auto is_of_its_type = [&](const std::string& text) {
+    double number = 0;
+    const char* end = text.data() + text.size();
+    if (label.type == ColumnType::kText || label.type == ColumnType::kBoolean) return true;
+    return !text.empty() && std::from_chars(text.data(), end, number).ptr == end &&
+           (label.type == ColumnType::kFloat ||
+            text.find_first_not_of("0123456789", text[0] == '-' ? 1 : 0) == std::string::npos);
+  };
+  in.expect(std::ranges::all_of(label.classes, is_of_its_type), "a class is malformed");
   return label;
 }
 

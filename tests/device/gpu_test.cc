@@ -100,6 +100,7 @@ TEST(Gpu, ADroppedBatchStaysUntilItsStreamHasReadIt) {
   DeviceQueue trainer(test_gpu());
   const auto seen = trainer.allocate<int64_t>(40, "test");
   LoaderResources resources;
+  resources.quiet = true;
   resources.device = "cuda:0";
   Loader loader(Dataset(folder / "t.csv"), {.batch_size = 4, .dtypes = {"x:int64"}}, resources);
   loader.start();

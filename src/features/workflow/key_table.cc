@@ -63,6 +63,11 @@ class DiskIndex {
 
 }  // namespace
 
+void refuse_short_value() {
+  fail<SnapshotError>(
+      "A table of the saved workflow is not valid: a value ends too soon. Fit it again.");
+}
+
 class KeyTable::Lookup {
  public:
   Lookup(Context& context, const KeyTable& table, size_t bytes, size_t sorter_bytes)

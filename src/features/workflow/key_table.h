@@ -79,13 +79,16 @@ class KeyTableWriter {
 /// Loads `tables` in a share of what the budget has available, and returns that share.
 Reservation load_tables(Context& context, std::vector<TablePointer> tables);
 
+/// Only a stored table can have one.
+[[noreturn]] void refuse_short_value();
+
 /// Values made of doubles.
 inline std::string_view bytes_of(std::span<const double> numbers) {
   return {reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes()};
 }
 template <class T>
 T value_at(std::string_view bytes, size_t index) {
-  HEADRACE_CHECK((index + 1) * sizeof(T) <= bytes.size());
+  if ((index + 1) * sizeof(T) > bytes.size()) refuse_short_value();
   T value;
   std::memcpy(&value, bytes.data() + index * sizeof(T), sizeof(T));
   return value;

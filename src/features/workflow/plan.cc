@@ -134,7 +134,15 @@ Plan::Plan(Context& context, WorkflowState state, std::shared_ptr<Source> data,
       options_(options),
       has_types_(has_types) {
   frames_.emplace_back(data_);
-  for (size_t node = 0; node < state_.nodes.size(); ++node) selections_.push_back(bind(node));
+  for (size_t node = 0; node < state_.nodes.size(); ++node) {
+    try {
+      selections_.push_back(bind(node));
+    } catch (const Json::exception& error) {
+      // Operators read their own notes, and only a stored one can have another shape.
+      fail<SnapshotError>("Step {} of the saved workflow is not valid: {}. Fit it again.", node,
+                          printable(error.what()));
+    }
+  }
   const Selection& last = selections_.back();
   output_.frame = last.frame;
   for (const NamedColumn& column : last.columns) {

@@ -32,6 +32,43 @@ void check_node(Json& node, size_t index) {
   if (kind == "op") complete_op(node);
 }
 
+// Throws a Json::exception unless each of those keys has that type.
+template <class T>
+void expect_keys(const Json& object, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) std::ignore = object.at(key).get<T>();
+}
+
+// What is read without a Plan, which reports all else.
+void check_schemas(const WorkflowState& state) {
+  using Names = std::vector<std::string>;
+  const auto check_type = [](const Json& column) {
+    expect_keys<std::string>(column, {"type"});
+    expect_keys<bool>(column, {"is_list"});
+  };
+  if (state.inputs.is_null() && state.columns.is_null() && !state.is_fitted()) return;
+  for (const auto& [name, input] : state.inputs.get_ref<const Json::object_t&>()) check_type(input);
+  for (const Json& column : state.columns.get_ref<const Json::array_t&>()) {
+    check_type(column);
+    expect_keys<std::string>(column, {"name"});
+    expect_keys<Names>(column, {"tags", "inputs"});
+    expect_keys<std::map<std::string, Json>>(column, {"properties"});
+    std::ignore = column.value("served_inputs", Names());
+  }
+  if (!state.is_fitted()) return;
+  expect_keys<uint64_t>(state.fit, {"rows"});
+  expect_keys<std::map<std::string, std::string>>(state.fit, {"digests"});
+}
+
+// Memory is taken by these counts, so none may exceed what the records could hold.
+void check_counts(const Json& header, uint64_t bytes) {
+  expect_keys<Json>(header, {"note"});
+  for (const char* count : {"keys", "long_key_bytes", "value_bytes"}) {
+    if (bytes == 0 && count != std::string_view("keys") && !header.contains(count)) continue;
+    // A long key is held with its length.
+    if (header.at(count).get<uint64_t>() > 2 * bytes) fail<OptionError>("Its tables end too soon.");
+  }
+}
+
 }  // namespace
 
 std::string table_id(size_t node, Origin origin, std::string_view name) {
@@ -87,9 +124,11 @@ WorkflowState read_state(const Snapshot& snapshot, bool is_remote) {
                         .fit = json.at("fit")};
     if (state.nodes.empty()) fail<OptionError>("It has no steps.");
     for (size_t node = 0; node < state.nodes.size(); ++node) check_node(state.nodes.at(node), node);
+    check_schemas(state);
     for (const auto& [id, header] : json.at("tables").items()) {
       const uint64_t bytes = header.at("bytes");
       if (bytes > rest.size) fail<OptionError>("Its tables end too soon.");
+      check_counts(header, bytes);
       state.tables[id] = std::make_shared<KeyTable>(header, Blob{rest.file, rest.offset, bytes});
       rest = {rest.file, rest.offset + bytes, rest.size - bytes};
     }
