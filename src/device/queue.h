@@ -82,7 +82,8 @@ class DeviceQueue {
 
   template <class T>
   void copy(T* to, const T* from, size_t size) {
-    if (size > 0) device_.copy(to, from, size * sizeof(T), stream_);
+    if (size == 0) return;
+    device_.copy(static_cast<void*>(to), static_cast<const void*>(from), size * sizeof(T), stream_);
   }
   /// Returns once it is done, so that either side may be any memory of the host.
   template <class T>

@@ -40,6 +40,7 @@ void SampleCopy::make_stores(uint64_t rows) {
 bool SampleCopy::fill(Tiler& tiler, Gradients& gradients, std::span<const Tree> trees,
                       BlockStore& scores, uint64_t round) {
   std::vector<TreeRun> runs;
+  runs.reserve(trees.size());
   for (size_t k = 0; k < trees.size(); ++k) runs.emplace_back(trees.subspan(k, 1), 1, table_);
   for (bool settled = false; !settled; runs.clear()) {
     taken_ = 0;

@@ -82,7 +82,7 @@ struct Keeper {
   TrainingData read_into(const MakePart& make_part) {
     std::vector<BlockStore*> stores;
     const auto make_store = [&](const std::string& part, uint64_t size) {
-      const auto file = make_part(part);
+      auto file = make_part(part);
       parts[part] = file;
       file->allocate(size);
       auto store = std::make_unique<BlockStore>(context.budget(), size, [file] { return file; });

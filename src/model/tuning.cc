@@ -30,7 +30,9 @@ void run_trainings(TrainResources resources, const std::string& purpose,
 
 Json defaults_of(const TunableLearner& learner) {
   Json defaults = Json::object();
-  for (const Json& field : learner.fields) defaults[field["name"]] = field["default"];
+  for (const Json& field : learner.fields) {
+    defaults[field["name"].get<std::string>()] = field["default"];
+  }
   return defaults;
 }
 

@@ -37,7 +37,7 @@ class TableQueue : public DeviceQueue {
   /// These return once they are done.
   template <class T>
   void send(T* to, const T* from_host, size_t size) {
-    pass(to, from_host, size * sizeof(T), true);
+    pass(static_cast<void*>(to), static_cast<const void*>(from_host), size * sizeof(T), true);
   }
   template <class T>
   void fetch(T* to_host, const T* from, size_t size) {
