@@ -1,26 +1,10 @@
 """Tasks to which Spark has assigned a GPU. It is an emulated one."""
 
-import os
-
 import pytest
 import torch
 
 from headrace.spark.torch.datamodule import NVTabularDataModule
-from tests.python.gpus import torch_on_gpu
-from tests.spark.torch_fits import by_hand, estimator, network, put, rows_of, weights_of
-
-
-class OnItsGpu(torch.nn.Sequential):
-    """Once a worker has unpickled it, tensors there pass for those of the task's GPU."""
-
-    def __setstate__(self, state):
-        super().__setstate__(state)
-        if "HEADRACE_SPARK_TASK" in os.environ:
-            from headrace.spark.torch._gpu import assigned_gpu
-
-            if (gpu := assigned_gpu()) is not None:
-                OnItsGpu.emulation = torch_on_gpu(gpu)
-                OnItsGpu.emulation.__enter__()
+from tests.spark.torch_fits import OnItsGpu, by_hand, estimator, network, put, rows_of, weights_of
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Small fits of TorchEstimator, and the same in plain PyTorch."""
 
 import copy
+import os
 
 import numpy as np
 import torch
@@ -8,8 +9,22 @@ from torch import nn
 from torch.nn import functional
 
 from headrace.spark.torch import TorchEstimator, TorchModel
+from tests.python.gpus import torch_on_gpu
 from tests.python.support import write
 from tests.spark.backends import InProcess
+
+
+class OnItsGpu(torch.nn.Sequential):
+    """Once a worker has unpickled it, tensors there pass for those of the task's GPU."""
+
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        if "HEADRACE_SPARK_TASK" in os.environ:
+            from headrace.spark.torch._gpu import assigned_gpu
+
+            if (gpu := assigned_gpu()) is not None:
+                OnItsGpu.emulation = torch_on_gpu(gpu)
+                OnItsGpu.emulation.__enter__()
 
 
 def rows_of(count, seed=0):
