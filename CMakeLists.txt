@@ -22,6 +22,7 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
 include(Dependencies)
 include(PrivateLibraries)
+include(Units)
 
 # The build tree is laid out like an installation, so one set of relative run paths serves both.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
@@ -42,12 +43,21 @@ set(mpi_plugin_source ${PROJECT_SOURCE_DIR}/src/comm/mpi/plugin.cc)
 file(GLOB cuda_plugin_sources CONFIGURE_DEPENDS src/device/cuda/*.cc src/comm/nccl/*.cc)
 list(REMOVE_ITEM engine_sources ${command_sources} ${mpi_plugin_source} ${cuda_plugin_sources})
 list(FILTER engine_sources EXCLUDE REGEX /src/neural/[a-z]+/generator.cc$)
-list(APPEND engine_sources src/neural/${HEADRACE_PRODUCTS}/generator.cc)
+list(APPEND engine_sources ${PROJECT_SOURCE_DIR}/src/neural/${HEADRACE_PRODUCTS}/generator.cc)
 if(NOT engine_sources)
   return()
 endif()
 
-add_library(headrace SHARED ${engine_sources})
+# The folders with the hottest loops stay apart, so that no other file changes their inlining.
+set(hot_folders "/src/(forest|forest/random|embedding|embedding/local|neural|neural/[a-z]+)/[a-z_]+\\.cc$")
+set(hot_sources ${engine_sources})
+list(FILTER hot_sources INCLUDE REGEX ${hot_folders})
+list(FILTER engine_sources EXCLUDE REGEX ${hot_folders})
+headrace_group_sources(engine_sources)
+headrace_group_sources(command_sources)
+headrace_group_sources(binding_sources)
+
+add_library(headrace SHARED ${engine_sources} ${hot_sources})
 add_library(Headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)
 target_include_directories(headrace INTERFACE

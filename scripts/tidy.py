@@ -25,6 +25,17 @@ def compile_commands(build: Path) -> dict[Path, list[str]]:
     return commands
 
 
+def units_of(commands: dict[Path, list[str]], build: Path) -> dict[Path, Path]:
+    """Return the unit of each source that is compiled together with others."""
+    folder = (build / "units").resolve()
+    return {
+        (folder / line.split('"')[1]).resolve(): unit
+        for unit in commands
+        if unit.parent == folder
+        for line in unit.read_text().splitlines()
+    }
+
+
 @functools.cache
 def digest_of(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
@@ -43,7 +54,8 @@ def check(source: Path, command: list[str], version: str, cache: Path) -> bool:
     if stamp.exists():
         return True
     # Warnings are the compiler's job, and clang does not know all of GCC's flags.
-    tidy = ["clang-tidy", "--quiet", str(source), "--", *command[1:], "-w"]
+    settings = f"--config-file={ROOT / '.clang-tidy'}"
+    tidy = ["clang-tidy", "--quiet", settings, str(source), "--", *command[1:], "-w"]
     result = subprocess.run(tidy, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout + result.stderr, end="", flush=True)
@@ -65,7 +77,6 @@ def main() -> None:
     cache.mkdir(exist_ok=True)
 
     def passes(source: Path) -> bool:
-        source = source.resolve()
         if source not in commands and source.parent in NEED_CUDA:
             print(f"clang-tidy: {source.relative_to(ROOT)} is left out of a build without CUDA")
             return True
@@ -73,8 +84,12 @@ def main() -> None:
         engine = [f"-I{ROOT / 'src'}"] * source.is_relative_to(ROOT / "src")
         return check(source, commands.get(source, PUBLIC_COMMAND + engine), version, cache)
 
+    units = units_of(commands, args.build)
+    wanted = [units.get(source.resolve(), source.resolve()) for source in args.sources]
+    distinct = list(dict.fromkeys(wanted))
     with ThreadPoolExecutor(args.jobs) as pool:
-        passed = sum(pool.map(passes, args.sources))
+        verdicts = dict(zip(distinct, pool.map(passes, distinct), strict=True))
+    passed = sum(verdicts[source] for source in wanted)
     print(f"clang-tidy: {passed} of {len(args.sources)} files pass")
     sys.exit(0 if passed == len(args.sources) else 1)
 

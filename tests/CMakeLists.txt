@@ -6,6 +6,7 @@ if(NOT test_sources)
   return()
 endif()
 
+headrace_group_sources(test_sources)
 add_executable(headrace_tests EXCLUDE_FROM_ALL ${test_sources} ${support_sources})
 target_include_directories(headrace_tests PRIVATE .)
 target_link_libraries(headrace_tests PRIVATE headrace headrace_internal package::libgmock-dev)
