@@ -103,21 +103,19 @@ def try_seed(seed, folder):
     print(ending, flush=True)
 
 
+def try_seeds(first, last, folder):
+    for seed in range(int(first), int(last)):
+        try_seed(seed, Path(tempfile.mkdtemp(dir=folder)))
+
+
 def campaign(first, count):
     """Return how many worked and were refused, and a line for each other."""
     counts, faults, seed = collections.Counter(), [], first
     while seed < first + count:
         with tempfile.TemporaryDirectory() as folder:
-            code = "from tests.python.damage import *\nfor seed in range(*map(int, sys.argv[1:3])):"
-            code += "try_seed(seed, Path(tempfile.mkdtemp(dir=sys.argv[3])))"
-            line = [
-                sys.executable,
-                "-c",
-                code,
-                str(seed),
-                str(min(first + count, seed + 500)),
-                folder,
-            ]
+            code = "import sys, tests.python.damage as own; own.try_seeds(*sys.argv[1:])"
+            last = min(first + count, seed + 500)
+            line = [sys.executable, "-c", code, str(seed), str(last), folder]
             result = subprocess.run(line, capture_output=True, cwd=SAMPLES.parents[1])
         assert result.stdout, result.stderr
         for said in result.stdout.decode().splitlines():
