@@ -29,18 +29,31 @@ std::optional<uint64_t> generation_of_marker(std::string_view name) {
   return marker_name(generation, token) == name ? std::optional(generation) : std::nullopt;
 }
 
+// The first generation that no writer among these files can touch.
+uint64_t first_free(const std::vector<std::string>& names, const std::string& own_marker) {
+  uint64_t free = 1;
+  for (const std::string& name : names) {
+    const auto file = SnapshotFile::parse(name);
+    const auto found = file ? std::optional(file->generation) : generation_of_marker(name);
+    if (found && name != own_marker) free = std::max(free, *found + 2);
+  }
+  return free;
+}
+
 }  // namespace
 
 Lease::Lease(FileSystem& files, std::string folder) : files_(files), folder_(std::move(folder)) {
-  for (const std::string& name : files_.list(folder_)) {
-    const auto file = SnapshotFile::parse(name);
-    const auto found = file ? std::optional(file->generation) : generation_of_marker(name);
-    if (found) generation_ = std::max(generation_, *found + 2);
-  }
   std::random_device random;
-  marker_ = marker_name(generation_, combine(random(), random()));
-  files_.create(join_path(folder_, marker_))->sync();
-  for (const std::string& name : files_.list(folder_)) {
+  std::vector<std::string> names = files_.list(folder_);
+  // Another writer may take the same generation between the look and the marker, and each would
+  // remove the other's files as its own. At least one of the two sees that, and moves on.
+  do {
+    generation_ = first_free(names, "");
+    marker_ = marker_name(generation_, combine(random(), random()));
+    files_.create(join_path(folder_, marker_))->sync();
+    names = files_.list(folder_);
+  } while (first_free(names, marker_) > generation_);
+  for (const std::string& name : names) {
     if (is_marker(name) && name < marker_) files_.remove(join_path(folder_, name));
   }
 }

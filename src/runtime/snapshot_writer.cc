@@ -54,6 +54,9 @@ void SnapshotWriter::claim() {
       check_kind(read_manifest(files_, folder_, generation), kind_, folder_);
     } catch (const Damage&) {
       continue;  // Readers report it, and the next commit removes it.
+    } catch (const IoError&) {
+      // On a store, an older writer may have just replaced it.
+      if (std::ranges::count(list_generations(files_, folder_), generation) > 0) throw;
     }
   }
   for (const std::string& name : files_.list(folder_)) {
@@ -139,6 +142,7 @@ void SnapshotWriter::check_parts_are_here(const Json& parts) const {
     const std::string name =
         SnapshotFile{part.value("generation", generation_), part["name"]}.name();
     if (std::ranges::binary_search(names, name)) continue;
+    if (lease_) lease_->check();
     fail<SnapshotError>(
         "Another worker has written {}, but rank 0 does not see it in {}. Name a folder that all "
         "workers share.",
@@ -200,7 +204,7 @@ void SnapshotWriter::remove_unlisted(uint64_t newest, uint64_t previous) {
 void SnapshotWriter::clear() {
   HEADRACE_CHECK(parts_.empty());
   if (lease_) lease_->check();
-  if (lock_) remove_generations([](uint64_t) { return true; });
+  if (lock_) remove_generations([&](uint64_t generation) { return generation <= generation_; });
   comm_.barrier();
 }
 

@@ -247,6 +247,16 @@ TEST(Snapshot, OnAStoreTheNewerWriterTakesOverAtAnyMoment) {
   }
 }
 
+TEST(Snapshot, OnAStoreWritersThatBeginTogetherShareNoGeneration) {
+  SimulatedFileSystem files;
+  files.remote = true;
+  store(files, kSingle, 1, 1);
+  files.before_create = [&] { store(files, kSingle, 2, 2); };
+  Communicator alone;
+  SnapshotWriter(files, alone, kFolder, kSingle).append("first", "never committed");
+  EXPECT_EQ(stored_value(files), 2);
+}
+
 TEST(Snapshot, OnAStoreAFaultAtAnyOperationLeavesTheLastCommitOrTheNext) {
   for (uint64_t operation = 0;; ++operation) {
     SimulatedFileSystem files;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "core/error.h"
 #include "core/hash.h"
@@ -166,6 +167,7 @@ std::shared_ptr<File> SimulatedFileSystem::open(const std::string& path) {
 }
 
 std::shared_ptr<File> SimulatedFileSystem::create(const std::string& path) {
+  if (before_create) std::exchange(before_create, {})();
   const auto lock = begin("create", path, true);
   if (!parent_of(path).empty()) existing(parent_of(path));
   if (names_.contains(path)) fail<IoError>("'{}' exists already.", path);

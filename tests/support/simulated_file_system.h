@@ -43,6 +43,8 @@ class SimulatedFileSystem final : public FileSystem {
 
   /// Makes it pass for a store, whose locks hold off nobody.
   bool remote = false;
+  /// Called once, before the next file is created, as another process might act then.
+  std::function<void()> before_create;
 
   bool is_remote() const override { return remote; }
   FileInfo info(const std::string& path) override;
