@@ -46,8 +46,11 @@ class FileOutput final : public Output {
       fail<IoError>("{} exists and is not a plain file. Choose another output.", quote(path_));
     }
     files_.make_folder(folder_);
-    files_.remove(partial_);
-    file_ = files_.create(is_object_store(path_) ? path_ : partial_);
+    file_ = is_object_store(path_) ? files_.create(path_) : files_.claim(partial_);
+    if (!file_) {
+      fail<IoError>("Another run is writing {}. Wait for it, or choose another output.",
+                    quote(path_));
+    }
   }
   FileOutput(const FileOutput&) = delete;
   FileOutput& operator=(const FileOutput&) = delete;
@@ -71,9 +74,15 @@ class FileOutput final : public Output {
     if (!is_object_store(path_)) file_->sync();
   }
 
+  void remove_earlier() override {
+    files_.remove(path_);
+    files_.sync_folder(folder_);
+  }
+
   void commit() override {
     file_->sync();
     if (is_object_store(path_)) return file_.reset();
+    // Where there are no locks.
     if (files_.info(partial_).size != size_) {
       file_.reset();
       fail<IoError>("Another run began to write {} meanwhile. Give each its own output.",
@@ -99,6 +108,12 @@ class FileOutput final : public Output {
 std::unique_ptr<Output> Output::open(FileSystem& files, const std::string& path) {
   if (path.empty()) return std::make_unique<StandardOutput>();
   return std::make_unique<FileOutput>(files, path);
+}
+
+void commit_together(std::span<Output* const> outputs) {
+  for (Output* output : outputs) output->prepare();
+  outputs[0]->remove_earlier();
+  for (size_t i = outputs.size(); i-- > 0;) outputs[i]->commit();
 }
 
 }  // namespace headrace

@@ -22,8 +22,14 @@ class Output {
   virtual void write(std::string_view bytes) = 0;
   /// Does the slow part of `commit` ahead of it, where that can be done without the bytes showing.
   virtual void prepare() {}
+  /// Removes, for good, the file that `commit` would replace.
+  virtual void remove_earlier() {}
   virtual void commit() = 0;
 };
+
+/// Several files cannot change at once. The first goes first and returns last, so that a crash in
+/// between leaves a gap that readers notice, and never old files beside new ones.
+void commit_together(std::span<Output* const> outputs);
 
 class TableEncoder {
  public:

@@ -102,28 +102,38 @@ void StagedFolder::write_file(std::string_view name, std::string_view text) cons
   output->commit();
 }
 
+bool StagedFolder::is_marked() const {
+  const std::string path = join_path(staging_, job_name_);
+  return files_.info(path).kind == Kind::kFile && read_whole(*files_.open(path)) == job_;
+}
+
+void StagedFolder::refuse_second_run() const {
+  fail<IoError>("Another run is writing {}. Wait for it, or choose another output.", quote(path_));
+}
+
+void StagedFolder::check_is_own() const {
+  if (!is_in_place_ || is_marked()) return;
+  fail<IoError>("Another run has taken over {}, so this one stops. Give each its own output.",
+                quote(path_));
+}
+
 void StagedFolder::begin(uint64_t job) {
   Communicator& comm = context_.comm();
-  const std::string id = comm.broadcast(to_hex(job));
-  const auto is_marked = [&] {
-    const std::string path = join_path(staging_, job_name_);
-    return files_.info(path).kind == Kind::kFile && read_whole(*files_.open(path)) == id;
-  };
+  job_ = comm.broadcast(to_hex(job));
   if (comm.rank() == 0) {
     files_.make_folder(staging_);
     lock_ = files_.try_lock(staging_);
-    if (!lock_)
-      fail<IoError>("Another run is writing {}. Wait for it, or choose another output.",
-                    quote(path_));
+    if (!lock_) refuse_second_run();
     if (!is_marked()) {
       write_file(job_name_, "");
       write_file(kMarkName, kMark);
       remove_output(staging_);
       files_.sync_folder(staging_);
-      write_file(job_name_, id);
+      write_file(job_name_, job_);
     }
   }
   comm.barrier();
+  check_is_own();
   if (!is_marked()) {
     fail<IoError>(
         "Rank {} does not see what rank 0 has written in {}. Choose a folder that all workers "
@@ -142,6 +152,7 @@ void StagedFolder::begin(uint64_t job) {
 void StagedFolder::commit() {
   context_.comm().barrier();
   if (context_.comm().rank() != 0) return;
+  check_is_own();
   if (is_in_place_) return files_.remove(join_path(path_, job_name_));
   const auto remove_replaced = [&] {
     remove_output(replaced_);
@@ -149,11 +160,18 @@ void StagedFolder::commit() {
       files_.remove(join_path(replaced_, name));
     files_.remove(replaced_);
   };
-  if (files_.info(path_).kind != Kind::kMissing) {
+  std::shared_ptr<void> earlier_lock;
+  if (files_.info(path_).kind == Kind::kMissing) {
+    files_.rename(staging_, path_);
+  } else {
+    // The run that has put it there may still be tidying up.
+    earlier_lock = files_.try_lock(path_);
+    if (!earlier_lock) refuse_second_run();
     remove_replaced();
-    files_.rename(path_, replaced_);
+    const bool is_swapped = files_.exchange(staging_, path_);
+    files_.rename(is_swapped ? staging_ : path_, replaced_);
+    if (!is_swapped) files_.rename(staging_, path_);
   }
-  files_.rename(staging_, path_);
   files_.sync_folder(path_.substr(0, path_.rfind('/') + 1));
   files_.remove(join_path(path_, job_name_));
   remove_replaced();

@@ -28,6 +28,8 @@ class StagedFolder {
   /// The names of the files that were finished before `begin`.
   const std::set<std::string>& finished() const { return finished_; }
 
+  /// A store has no lock, so there this throws if another run has begun or finished meanwhile.
+  void check_is_own() const;
   void commit();
 
  private:
@@ -36,6 +38,8 @@ class StagedFolder {
                 std::vector<std::string>& found) const;
   void remove_output(const std::string& folder) const;
   void write_file(std::string_view name, std::string_view text) const;
+  bool is_marked() const;
+  [[noreturn]] void refuse_second_run() const;
 
   Context& context_;
   std::string path_;
@@ -44,6 +48,7 @@ class StagedFolder {
   std::string staging_;
   std::string replaced_;
   std::string_view job_name_;
+  std::string job_;
   std::shared_ptr<void> lock_;
   std::set<std::string> finished_;
 };

@@ -112,7 +112,8 @@ class Writing {
   class Part {
    public:
     Part(const Writing& writing, const std::string& name)
-        : output_(Output::open(writing.folder_.files(), writing.folder_.place_for(name))),
+        : folder_(writing.folder_),
+          output_(Output::open(writing.folder_.files(), writing.folder_.place_for(name))),
           encoder_(make_parquet_encoder(writing.schema_, *output_,
                                         {.bytes = kGroupBytes,
                                          .rows = writing.options_.row_group_size.value_or(0),
@@ -121,10 +122,12 @@ class Writing {
     void write(const arrow::RecordBatch& batch) { encoder_->write(batch); }
     void commit() {
       encoder_->finish();
+      folder_.check_is_own();
       output_->commit();
     }
 
    private:
+    const StagedFolder& folder_;
     std::unique_ptr<Output> output_;
     std::unique_ptr<TableEncoder> encoder_;
   };

@@ -91,17 +91,9 @@ void write_pairs(const Table::Pause& pause, FileSystem& files, const std::vector
       values[i]->write(encode_values(format, block, pairs[i].slot));
     }
   });
-  // Several files cannot change at once. The first goes first and returns last, so that a crash in
-  // between leaves a gap that readers notice, and never old keys beside new rows.
-  for (size_t i = 0; i < pairs.size(); ++i) {
-    keys[i]->prepare();
-    values[i]->prepare();
-  }
-  files.remove(pairs[0].keys);
-  for (size_t i = pairs.size(); i-- > 0;) {
-    values[i]->commit();
-    keys[i]->commit();
-  }
+  std::vector<Output*> all;
+  for (size_t i = 0; i < pairs.size(); ++i) all.insert(all.end(), {keys[i].get(), values[i].get()});
+  commit_together(all);
 }
 
 class PairReader {

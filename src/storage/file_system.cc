@@ -29,6 +29,11 @@ std::vector<FolderEntry> FileSystem::list_with_info(const std::string& folder) {
   return entries;
 }
 
+std::shared_ptr<File> FileSystem::claim(const std::string& path) {
+  remove(path);
+  return create(path);
+}
+
 std::shared_ptr<FileSystem> file_system_for(std::string& uri, std::string scratch) {
   // The system would cut the path there, and so use another file than the one that was named.
   if (uri.find('\0') != std::string::npos) {

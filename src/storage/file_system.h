@@ -80,18 +80,24 @@ class FileSystem {
   virtual std::shared_ptr<File> open(const std::string& path) = 0;
   /// For reading and writing. The path must be new.
   virtual std::shared_ptr<File> create(const std::string& path) = 0;
+  /// Like `create`, in place of what a dead process has left there. Null while another has such a
+  /// file open, if the file system can tell.
+  virtual std::shared_ptr<File> claim(const std::string& path);
   /// A file without a name, which vanishes when it is dropped or the process dies. An empty
   /// `folder` means the default. Refuses a folder that is held in memory.
   virtual std::shared_ptr<File> create_scratch(const std::string& folder) = 0;
   /// Replaces `to` in one step. Only outputs for other tools need this; snapshots do not.
   virtual void rename(const std::string& from, const std::string& to) = 0;
+  /// Swaps two paths in one step. Returns false, and does nothing, where that is not possible.
+  virtual bool exchange(const std::string& /*one*/, const std::string& /*other*/) { return false; }
   /// Removes a file or an empty folder. A missing path is no error.
   virtual void remove(const std::string& path) = 0;
 
   /// With its parents, durably.
   virtual void make_folder(const std::string& folder) = 0;
   virtual void sync_folder(const std::string& folder) = 0;
-  /// Held until the pointer is dropped or the process dies. Null if another holds it.
+  /// Held until the pointer is dropped or the process dies. Null if another holds it, or has just
+  /// taken the folder away.
   virtual std::shared_ptr<void> try_lock(const std::string& folder) = 0;
 };
 

@@ -77,6 +77,16 @@ class LocalFile final : public File {
   int descriptor() const { return descriptor_; }
   const std::string& name() const override { return name_; }
 
+  // Whether it got the lock, and its name still leads to it. Any failure but a holder means a file
+  // system without locks, which should still be usable.
+  bool lock() const {
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+    struct stat own{};
+    struct stat named{};
+    return fstat(descriptor_, &own) == 0 && stat(name_.c_str(), &named) == 0 &&
+           own.st_ino == named.st_ino;
+  }
+
   uint64_t size() const override {
     struct stat status{};
     if (fstat(descriptor_, &status) != 0) fail_to("examine", name_);
@@ -203,6 +213,16 @@ class LocalFileSystem final : public FileSystem {
     return std::make_shared<LocalFile>(path, O_RDWR | O_CREAT | O_EXCL);
   }
 
+  // Only the holder of a file's lock removes or renames it.
+  std::shared_ptr<File> claim(const std::string& path) override {
+    while (true) {
+      const auto file = std::make_shared<LocalFile>(path, O_RDWR | O_CREAT | O_NOFOLLOW);
+      if (!file->lock()) return nullptr;
+      if (file->size() == 0) return file;
+      remove(path);
+    }
+  }
+
   std::shared_ptr<File> create_scratch(const std::string& chosen) override {
     const std::string folder = chosen.empty() ? default_scratch_folder() : chosen;
     make_folder(folder);
@@ -226,6 +246,13 @@ class LocalFileSystem final : public FileSystem {
     if (std::rename(from.c_str(), to.c_str()) != 0) fail_to("replace", to);
   }
 
+  bool exchange(const std::string& one, const std::string& other) override {
+    if (renameat2(AT_FDCWD, one.c_str(), AT_FDCWD, other.c_str(), RENAME_EXCHANGE) == 0)
+      return true;
+    if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP) fail_to("replace", other);
+    return false;
+  }
+
   void remove(const std::string& path) override {
     if (std::remove(path.c_str()) != 0 && errno != ENOENT) fail_to("remove", path);
   }
@@ -247,9 +274,11 @@ class LocalFileSystem final : public FileSystem {
   }
 
   std::shared_ptr<void> try_lock(const std::string& folder) override {
-    auto file = std::make_shared<LocalFile>(folder, O_RDONLY | O_DIRECTORY);
-    // Any other failure means a file system without locks, which should still be usable.
-    if (flock(file->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return nullptr;
+    const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0 && errno == ENOENT) return nullptr;
+    if (descriptor < 0) fail_to("open", folder);
+    auto file = std::make_shared<LocalFile>(descriptor, folder);
+    if (!file->lock()) return nullptr;
     // Closing is not enough: a child forked meanwhile would keep the lock alive.
     return {file.get(), [file](void*) { flock(file->descriptor(), LOCK_UN); }};
   }

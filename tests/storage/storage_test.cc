@@ -115,6 +115,16 @@ TEST(LocalFiles, ALockIsHeldUntilItIsDropped) {
   EXPECT_TRUE(local_file_system()->try_lock(folder.path()));
 }
 
+TEST(LocalFiles, AClaimReplacesOnlyAFileThatNobodyHolds) {
+  const TempFolder folder;
+  auto file = local_file_system()->claim(folder / "partial");
+  file->write_at(0, std::as_bytes(std::span("half")));
+  EXPECT_FALSE(local_file_system()->claim(folder / "partial"));
+  EXPECT_EQ(local_file_system()->info(folder / "partial").size, 5);
+  file.reset();
+  EXPECT_EQ(local_file_system()->claim(folder / "partial")->size(), 0);
+}
+
 TEST(LocalFiles, CreateNeverReplacesAFile) {
   const TempFolder folder;
   const auto files = local_file_system();

@@ -29,14 +29,12 @@ void Model::export_to(const std::string& path, const std::string& format,
   const auto output = Output::open(files, file);
   if (format == "onnx") {
     write_onnx(context, forest, *output);
+    output->commit();
   } else {
     const auto table = Output::open(files, file + ".json");
     write_lightgbm(context, forest, *output, *table);
-    // So that only a rename lies between the two.
-    output->prepare();
-    table->commit();
+    commit_together(std::array{output.get(), table.get()});
   }
-  output->commit();
   context.progress().end();
 }
 
