@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime  # type: ignore[import-untyped, import-not-found, unused-ignore]
+import onnxruntime
 import pandas as pd
 import pyarrow as pa
 

@@ -7,6 +7,7 @@ import json
 import numbers
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -252,6 +253,12 @@ def _to_stream(data: Any) -> object:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return _columns.to_stream((name, data[name]) for name in data.dtype.names)
     if hasattr(data, "__arrow_c_stream__"):
+        if type(data).__module__.startswith("pyspark.sql."):
+            warnings.warn(
+                "This brings all rows of a Spark DataFrame into this process's memory. For a large "
+                "one, use headrace.spark, or write it as Parquet and pass the path.",
+                stacklevel=3,
+            )
         return data.__arrow_c_stream__()
     if hasattr(data, "__arrow_c_array__"):
         return _native.stream_of_batch(*data.__arrow_c_array__())

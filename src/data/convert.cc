@@ -277,6 +277,11 @@ size_t conversion_bytes(const arrow::DataType& type, Reading reading, size_t row
 size_t text_bytes(const ArrayPointer& array) { return text_bytes(Decoded(array)); }
 
 void refuse_number(const Source& source, size_t column, uint64_t row, std::string_view text) {
+  // The value may be a good number in a column that another value has made text.
+  if (const std::string remark = source.remark(column);
+      !remark.empty() && remark.find(quote(text)) == std::string::npos) {
+    fail<DataError>("A number is needed in every row. {}", remark);
+  }
   fail<DataError>(
       "{}: column {} holds {}, but a number is needed. Correct the value, or leave it "
       "empty if it is missing.",

@@ -293,7 +293,7 @@ CsvColumn text_column(const CsvEvidence& seen, const Habits& habits) {
     const bool numbers = seen.numbers > seen.moments;
     column.remark = fmt::format(
         "so it is read as text, though {} of its {} values are {}. Correct the others or, if "
-        "they stand for missing values, name them in {}.",
+        "they stand for missing values, name them in {}, with any of the usual ones such as NA.",
         format_count(numbers ? seen.numbers : seen.moments),
         format_count(seen.numbers + seen.moments + texts), numbers ? "numbers" : "dates",
         option_and_flag("null_values"));

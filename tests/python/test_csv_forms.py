@@ -228,6 +228,12 @@ def test_inspect_shows_each_guess_and_each_doubt(tmp_path):
     assert "--date-order" in written(tmp_path, "a\n01/02/2024\n").describe()["columns"][0]["note"]
 
 
+def test_a_column_that_one_value_has_made_text_is_refused_by_that_value(tmp_path):
+    model = hr.GradientBoostedTrees(label="y").train({"x": [0.5, 1.5] * 50, "y": [0, 1] * 50})
+    with pytest.raises(hr.DataError, match=r"line 22: column 'x' holds '-'.*null_values"):
+        model.predict(written(tmp_path, "x;y\n" + "905,31;1\n" * 20 + "-;0\n"))
+
+
 def test_every_guess_can_be_overridden(tmp_path):
     text = "code,n,d\nNA,007,1.234\n?,12,2.000\n"
     assert rows_of(written(tmp_path, text)) == [[None, "007", 1.234], [None, "12", 2.0]]

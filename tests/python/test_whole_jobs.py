@@ -67,7 +67,9 @@ def test_clicks_that_lose_a_worker_end_as_an_unbroken_run(tmp_path):
 
     killed = launch(broken, script(KILLED_AT_STEP_30), status=1)
     assert "Rank 1 was ended by signal 9" in killed.stderr
-    assert "Starting at step 20 of 64" in launch(broken).stdout
+    resumed = launch(broken)
+    assert "Resuming from the last commit" in resumed.stderr
+    assert "Starting at step 20 of 64" in resumed.stdout
 
     scores = [pd.read_parquet(each / "scores.parquet") for each in (unbroken, broken)]
     assert len(scores[0]) == 4000

@@ -18,6 +18,16 @@ def path(tmp_path):
     return str(tmp_path / "clicks.parquet")
 
 
+def test_a_frame_is_not_brought_to_the_driver_without_a_word(spark):
+    frame = spark.range(5)
+    if hasattr(frame, "__arrow_c_stream__"):
+        with pytest.warns(UserWarning, match="all rows of a Spark DataFrame"):
+            assert len(hr.Dataset(frame)) == 5
+    else:
+        with pytest.raises(hr.DataError, match="pass the files behind it"):
+            hr.Dataset(frame)
+
+
 def test_a_frame_gives_the_workflow_of_a_local_fit(spark, store, path):
     frame = spark.read.parquet(path).selectExpr("*", "map('a', 1) AS unused")
     workflow = hr.Workflow(make_graph())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import pickle
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -123,6 +124,8 @@ class ObjectState(State):
         resumed = None if self._has_synced else self._resume()
         self._has_synced = True
         is_first = basics.rank() == 0
+        if is_first and resumed is not None:
+            print(f"Resuming from the last commit in {str(self._path)!r}.", file=sys.stderr)
         self._saved = calls.broadcast_bytes(self._dump() if is_first else b"", 0, "state")
         if not is_first:
             self._load(self._saved)
