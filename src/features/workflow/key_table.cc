@@ -127,6 +127,7 @@ class KeyTable::Lookup {
       value_bytes = more_values;
     }
     index_.reserve(keys, long_bytes);
+    long_room_ = long_bytes;
     if (has_values_) values_.reserve(value_bytes);
     if (has_values_) ends_.reserve(keys + 1);
     return keys;
@@ -141,6 +142,10 @@ class KeyTable::Lookup {
       for (KeyValue record; keys > 0 && some.rows() < kKeysAtOnce; --keys) {
         if (!reader.next(record))
           fail<SnapshotError>("A stored table is not valid: it ends too soon.");
+        const uint64_t long_bytes = KeyIndex::long_bytes_of(record.key);
+        if (long_bytes > long_room_)
+          fail<SnapshotError>("A stored table is not valid: its keys are longer than it says.");
+        long_room_ -= long_bytes;
         some.add(record.key);
         if (has_values_) ends_.push_back(values_.append(record.value).size());
       }
@@ -155,6 +160,7 @@ class KeyTable::Lookup {
   size_t bytes_;
   bool has_values_;
   KeyIndex index_;
+  uint64_t long_room_ = 0;  // What the index has left for long keys.
   std::string values_;
   std::vector<uint64_t> ends_ = {0};
   DiskIndex rest_;
