@@ -57,6 +57,10 @@ headrace_group_sources(engine_sources)
 headrace_group_sources(command_sources)
 headrace_group_sources(binding_sources)
 
+# Clang's UBSan looks for a signature before each function, and generated code has none.
+set_source_files_properties(src/neural/product.cc PROPERTIES COMPILE_OPTIONS
+                            $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
+
 add_library(headrace SHARED ${engine_sources} ${hot_sources})
 add_library(Headrace::headrace ALIAS headrace)
 target_compile_features(headrace PUBLIC cxx_std_20)

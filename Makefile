@@ -6,6 +6,10 @@ BUILD ?= build/dev
 JOBS ?= $(shell nproc)
 # Whether the tests' build has the plug-in for GPUs.
 CUDA ?= $(if $(shell nvcc --version 2>/dev/null | grep 'release 1[3-9]'),ON,OFF)
+CLANG ?= clang++
+FUZZ_TARGETS ?= csv libsvm manifest part tfra greeting hub
+FUZZ_SECONDS ?= 120
+FAULTS ?= 3500
 
 BIN := $(abspath $(VENV))/bin
 SERVERS := build/servers
@@ -15,6 +19,8 @@ export HEADRACE_BUILD := $(abspath $(BUILD))
 unexport PYTHONDONTWRITEBYTECODE
 
 CONFIGURE = $(BIN)/cmake -S . -G Ninja -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_ARGS)
+# pip would call the compiler by another name than CMake does, and so miss in ccache.
+WHEEL = CXX="$${CXX:-c++}" $(BIN)/python -m pip wheel --no-deps
 # pip writes no bytecode, since most of what it installs is never imported.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile
 
@@ -28,7 +34,7 @@ TYPED := $(wildcard python/headrace benchmarks cmake deploy examples scripts)
 .NOTPARALLEL:
 .PHONY: build configure configure-tests demo test test-cpp test-python test-all test-asan \
   test-tsan test-slow test-spark test-spark35 test-gpu build-gpu bench-gpu wheel-cuda \
-  lint lint-cpp lint-python lint-shell format bench wheel help servers
+  lint lint-cpp lint-python lint-shell format bench wheel help servers fuzz faults
 
 build: configure ## Build the library, the command and the Python module (or only TARGET)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) $(if $(TARGET),--target $(TARGET))
@@ -88,6 +94,19 @@ test-asan test-tsan: test-%: $(VENV)/.group-build
 	$(BIN)/cmake --build build/$* -j $(JOBS) --target headrace_tests
 	ARROW_DEFAULT_MEMORY_POOL=system build/$*/bin/headrace_tests --gtest_brief=1
 
+fuzz: $(VENV)/.group-build ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS, with CLANG 16 or later
+	$(CONFIGURE) -B build/fuzz -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) \
+	  -DHEADRACE_SANITIZE=address,undefined,fuzzer-no-link
+	$(BIN)/cmake --build build/fuzz -j $(JOBS) --target headrace_fuzz
+	for corpus in $(addprefix build/fuzz/corpus/,$(FUZZ_TARGETS)); do \
+	  HEADRACE_FUZZ=$$corpus ARROW_DEFAULT_MEMORY_POOL=system build/fuzz/bin/headrace_fuzz $$corpus \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -malloc_limit_mb=512 -verbosity=0 \
+	    -print_funcs=0 -print_final_stats=1 -artifact_prefix=$$corpus- || exit; \
+	done
+
+faults: configure-tests build $(VENV)/.group-test servers ## Inject FAULTS faults into real jobs
+	$(BIN)/python -m tests.faults.campaign 0 $(FAULTS)
+
 lint: lint-python lint-shell lint-cpp ## Check formatting, types and common mistakes
 
 lint-python: $(VENV)/.group-build $(VENV)/.group-lint
@@ -113,11 +132,10 @@ bench: configure-tests build $(VENV)/.group-bench ## Measure beside other librar
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 wheel: $(VENV)/.created ## Build a wheel in dist/
-	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .
+	$(WHEEL) --wheel-dir dist .
 
 wheel-cuda: $(VENV)/.created ## Build one with the plug-in for GPUs, in dist/cuda/
-	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist/cuda -C cmake.define.HEADRACE_CUDA=ON \
-	  -C wheel.build-tag=1cuda .
+	$(WHEEL) --wheel-dir dist/cuda -C cmake.define.HEADRACE_CUDA=ON -C wheel.build-tag=1cuda .
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile

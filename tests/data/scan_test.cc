@@ -161,7 +161,7 @@ TEST_F(Scan, ReaderBytesBoundWhatIsAllocatedAndNotByFar) {
 }
 
 TEST_F(Scan, OneLargeRowGroupIsReadInsideTheBudgetWhichIsThenGivenBack) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef HEADRACE_SANITIZED
   GTEST_SKIP() << "A sanitizer's own memory counts as resident.";
 #endif
   constexpr size_t kRows = 300'000;
