@@ -238,7 +238,7 @@ void run_hub(std::string_view input) {
   Descriptor listener = listen_on({kLoopback});
   const Ticket ticket{own_end(listener), std::string(kSecret)};
   const Hub hub(std::move(listener), ticket.secret, 2, {}, "task");
-  const auto join = [&] { return reach_hub([&] { return ticket; }, "", 10, [] {}); };
+  const auto join = [&] { return reach_hub([&] { return std::optional(ticket); }, "", 10, [] {}); };
   std::array<Link, 2> links = {join(), join()};
   for (ByteReader in(input, "The input"); !in.at_end();) {
     Link& link = links[in.get<uint8_t>() % 2];

@@ -8,7 +8,7 @@ Each must then work or raise a headrace.Error, without a crash, a hang or memory
 import collections
 import json
 import random
-import resource
+import re
 import shutil
 import signal
 import subprocess
@@ -98,7 +98,9 @@ def try_seed(seed, folder):
         ending = "refused"
     except Exception as error:
         ending = repr(error)[:200]
-    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 > MOST_BYTES:
+    # getrusage would count the peak of the process that has started this one.
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]
+    if int(peak) << 10 > MOST_BYTES:
         sys.exit("too much memory")
     print(ending, flush=True)
 
