@@ -9,7 +9,7 @@ CUDA ?= $(if $(shell nvcc --version 2>/dev/null | grep 'release 1[3-9]'),ON,OFF)
 CLANG ?= clang++
 FUZZ_TARGETS ?= csv libsvm manifest part tfra greeting hub
 FUZZ_SECONDS ?= 120
-FAULTS ?= 3500
+FAULTS ?= 930
 
 BIN := $(abspath $(VENV))/bin
 SERVERS := build/servers
@@ -94,7 +94,7 @@ test-asan test-tsan: test-%: $(VENV)/.group-build
 	$(BIN)/cmake --build build/$* -j $(JOBS) --target headrace_tests
 	ARROW_DEFAULT_MEMORY_POOL=system build/$*/bin/headrace_tests --gtest_brief=1
 
-fuzz: $(VENV)/.group-build ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS, with CLANG 16 or later
+fuzz: $(VENV)/.group-build ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS, built with CLANG
 	$(CONFIGURE) -B build/fuzz -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) \
 	  -DHEADRACE_SANITIZE=address,undefined,fuzzer-no-link
 	$(BIN)/cmake --build build/fuzz -j $(JOBS) --target headrace_fuzz

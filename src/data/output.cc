@@ -47,10 +47,7 @@ class FileOutput final : public Output {
     }
     files_.make_folder(folder_);
     file_ = is_object_store(path_) ? files_.create(path_) : files_.claim(partial_);
-    if (!file_) {
-      fail<IoError>("Another run is writing {}. Wait for it, or choose another output.",
-                    quote(path_));
-    }
+    if (!file_) refuse_second_run(path_);
   }
   FileOutput(const FileOutput&) = delete;
   FileOutput& operator=(const FileOutput&) = delete;
@@ -108,6 +105,10 @@ class FileOutput final : public Output {
 std::unique_ptr<Output> Output::open(FileSystem& files, const std::string& path) {
   if (path.empty()) return std::make_unique<StandardOutput>();
   return std::make_unique<FileOutput>(files, path);
+}
+
+void refuse_second_run(const std::string& path) {
+  fail<IoError>("Another run is writing {}. Wait for it, or choose another output.", quote(path));
 }
 
 void commit_together(std::span<Output* const> outputs) {

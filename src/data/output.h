@@ -27,6 +27,8 @@ class Output {
   virtual void commit() = 0;
 };
 
+[[noreturn]] void refuse_second_run(const std::string& path);
+
 /// Several files cannot change at once. The first goes first and returns last, so that a crash in
 /// between leaves a gap that readers notice, and never old files beside new ones.
 void commit_together(std::span<Output* const> outputs);

@@ -107,10 +107,6 @@ bool StagedFolder::is_marked() const {
   return files_.info(path).kind == Kind::kFile && read_whole(*files_.open(path)) == job_;
 }
 
-void StagedFolder::refuse_second_run() const {
-  fail<IoError>("Another run is writing {}. Wait for it, or choose another output.", quote(path_));
-}
-
 void StagedFolder::check_is_own() const {
   if (!is_in_place_ || is_marked()) return;
   fail<IoError>("Another run has taken over {}, so this one stops. Give each its own output.",
@@ -123,7 +119,7 @@ void StagedFolder::begin(uint64_t job) {
   if (comm.rank() == 0) {
     files_.make_folder(staging_);
     lock_ = files_.try_lock(staging_);
-    if (!lock_) refuse_second_run();
+    if (!lock_) refuse_second_run(path_);
     if (!is_marked()) {
       write_file(job_name_, "");
       write_file(kMarkName, kMark);
@@ -133,8 +129,8 @@ void StagedFolder::begin(uint64_t job) {
     }
   }
   comm.barrier();
-  check_is_own();
   if (!is_marked()) {
+    check_is_own();
     fail<IoError>(
         "Rank {} does not see what rank 0 has written in {}. Choose a folder that all workers "
         "share.",
@@ -166,7 +162,7 @@ void StagedFolder::commit() {
   } else {
     // The run that has put it there may still be tidying up.
     earlier_lock = files_.try_lock(path_);
-    if (!earlier_lock) refuse_second_run();
+    if (!earlier_lock) refuse_second_run(path_);
     remove_replaced();
     const bool is_swapped = files_.exchange(staging_, path_);
     files_.rename(is_swapped ? staging_ : path_, replaced_);

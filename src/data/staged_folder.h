@@ -28,7 +28,7 @@ class StagedFolder {
   /// The names of the files that were finished before `begin`.
   const std::set<std::string>& finished() const { return finished_; }
 
-  /// A store has no lock, so there this throws if another run has begun or finished meanwhile.
+  /// A store has no lock, so there this throws once another job has begun, or any has finished.
   void check_is_own() const;
   void commit();
 
@@ -39,7 +39,6 @@ class StagedFolder {
   void remove_output(const std::string& folder) const;
   void write_file(std::string_view name, std::string_view text) const;
   bool is_marked() const;
-  [[noreturn]] void refuse_second_run() const;
 
   Context& context_;
   std::string path_;

@@ -61,7 +61,7 @@ class StoreRun(Run):
         self._plan.is_released.set()
 
     def calls(self):
-        return len(self._plan.requests)
+        return self._plan.requests
 
 
 class Disk:

@@ -9,7 +9,7 @@ import struct
 import threading
 from dataclasses import dataclass, field
 
-REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) /(\S*) HTTP/1\.1\r\n")
+REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) /\S* HTTP/1\.1\r\n")
 REFUSALS = {"busy": ("503 Slow Down", "SlowDown"), "denied": ("403 Forbidden", "AccessDenied")}
 
 
@@ -20,15 +20,15 @@ class Plan:
     kind: str = "none"
     first: int = 0
     count: int = 1
-    requests: list = field(default_factory=list)
+    requests: int = 0
     is_holding: threading.Event = field(default_factory=threading.Event)
     is_released: threading.Event = field(default_factory=threading.Event)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def fault_of(self, method, path):
+    def next_fault(self):
         with self.lock:
-            self.requests.append((method, path))
-            return self.kind if 0 <= len(self.requests) - 1 - self.first < self.count else "none"
+            self.requests += 1
+            return self.kind if self.first < self.requests <= self.first + self.count else "none"
 
 
 def refusal(kind, method):
@@ -55,7 +55,7 @@ class Handler(socketserver.BaseRequestHandler):
             return self.answer(data)
         if request := REQUEST.match(data):
             plan, method = self.server.plan, request[1].decode()
-            self.fault = plan.fault_of(method, request[2].decode())
+            self.fault = plan.next_fault()
             if self.fault in REFUSALS:
                 self.request.sendall(refusal(self.fault, method))
                 self.request.shutdown(socket.SHUT_WR)

@@ -147,9 +147,10 @@ class Trial:
         data = bytearray(path.read_bytes())
         place = self._draws.randrange(len(data))
         data[place] ^= 1 << self._draws.randrange(8)
-        path.unlink() if how == "remove" else path.write_bytes(
-            data[: place if how == "cut" else None]
-        )
+        if how == "remove":
+            path.unlink()
+        else:
+            path.write_bytes(data[:place] if how == "cut" else data)
         # What cannot be made up for has to be named, and is then thrown away.
         if path.parent.name == "out" and isinstance(found := self._read(), hr.SnapshotError):
             assert str(path.parent) in str(found), found
