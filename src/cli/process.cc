@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/machine.h"
 
 namespace headrace::cli {
 namespace {
@@ -59,6 +60,7 @@ void prepare_process() {
   handle(SIGPIPE, SIG_IGN);
   handle(SIGXFSZ, SIG_IGN);
   occupy_closed_streams();
+  trim_libraries();
 }
 
 const std::atomic<bool>& stop_flag() { return stop; }

@@ -1,12 +1,15 @@
 #include "core/machine.h"
 
+#include <link.h>
 #include <malloc.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -43,6 +46,25 @@ std::vector<std::string> cgroup_folders(const std::string& controller) {
     folders.push_back(root);
   }
   return folders;
+}
+
+int trim_library(dl_phdr_info* library, size_t /*size*/, void* /*data*/) {
+  constexpr size_t kPieceBytes = 64 * kKiB;  // What a fault maps of a file in small blocks.
+  // cmake/private_libraries.py puts this in their names.
+  const std::string_view path = library->dlpi_name;
+  if (path.find("-headrace_", path.rfind('/')) == std::string_view::npos) return 0;
+  for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+    const uintptr_t start = library->dlpi_addr + segment.p_vaddr;
+    const uintptr_t end = start + segment.p_filesz;
+    for (uintptr_t at = round_up(start, kPieceBytes); at + kPieceBytes <= end; at += kPieceBytes) {
+      void* piece = reinterpret_cast<void*>(at);  // NOLINT(performance-no-int-to-ptr)
+      // A fault stays within its mapping, which ends where the advice changes.
+      if (at / kPieceBytes % 2 == 1) madvise(piece, kPieceBytes, MADV_DONTDUMP);
+      madvise(piece, kPieceBytes, MADV_DONTNEED);
+    }
+  }
+  return 0;
 }
 
 }  // namespace
@@ -83,5 +105,7 @@ uint64_t free_memory_bytes() {
 uint64_t resident_bytes() { return read_number("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 
 void trim_heap() { malloc_trim(0); }
+
+void trim_libraries() { dl_iterate_phdr(trim_library, nullptr); }
 
 }  // namespace headrace

@@ -12,4 +12,9 @@ uint64_t resident_bytes();
 /// Hands the allocator's free pages back to the system, so that they stop counting as resident.
 void trim_heap();
 
+/// Does the same for the code of the private libraries, and has it come back in small pieces. A
+/// fault maps a whole block of the page cache, of up to 2 MiB, so how the files happen to be cached
+/// would otherwise decide some 20 MiB of the resident size, and with it which budgets are refused.
+void trim_libraries();
+
 }  // namespace headrace

@@ -15,6 +15,8 @@ namespace {
 // small objects and the allocator's slack; and for each thread a stack and a heap.
 constexpr size_t kFixedOverhead = 24 * kMiB;
 constexpr size_t kThreadOverhead = 512 * kKiB;
+// What comes back of the code that a command has trimmed as it started.
+constexpr size_t kTrimmedCode = 6 * kMiB;
 // The communicator's own buffers, and the messages that the engine has under way.
 constexpr size_t kMessagesOverhead = 16 * kMiB;
 
@@ -36,8 +38,8 @@ std::shared_ptr<Budget> make_budget(const Resources& resources, int threads, con
     fail<OptionError>("memory is {0}, which counts bytes. Add a unit, as in {0}MiB or {0}GiB.",
                       limit);
   }
-  return std::make_shared<Budget>(limit,
-                                  overhead + (resources.whole_process ? resident_bytes() : 0));
+  const size_t held = resources.whole_process ? resident_bytes() + kTrimmedCode : 0;
+  return std::make_shared<Budget>(limit, overhead + held);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/machine.h"
 #include "core/text.h"
 
 namespace headrace {
@@ -76,6 +77,7 @@ void load_library(std::string_view name) {
   if (access(path.c_str(), F_OK) == 0 && dlopen(path.c_str(), RTLD_NOW) == nullptr) {
     fail<IoError>("Cannot load {}: {}. Install Headrace again.", quote(path.string()), dlerror());
   }
+  trim_libraries();
 }
 
 // Arrow's own OpenSSL looks for certificates where the machine that built it kept them.
