@@ -26,6 +26,7 @@ from benchmarks.suites import (
     predict,
     random_forest,
     sampling,
+    scale,
     spark,
     speed,
     tuning,
@@ -49,6 +50,7 @@ SUITES = {
     "neural": neural.run,
     "workers": workers.run,
     "spark": spark.run,
+    "scale": scale.run,
 }
 HEADRACE_ONLY = SUITES.keys() - {"speed", "sampling", "hard", "predict", "accuracy"}
 

@@ -4,9 +4,10 @@ import json
 import math
 import shutil
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from benchmarks import tables, tools
 from benchmarks.measure import Run, measure
@@ -79,8 +80,8 @@ class Bench:
         if model not in self._trained:
             model.parent.mkdir(parents=True, exist_ok=True)
             model.unlink(missing_ok=True)
-            run, answer = self._work("train", tool, model, table, limit=min(limit, self.peer_limit))
-            self._trained[model] = Trained(replace(run, **answer), model)
+            run = self._work("train", tool, model, table, limit=min(limit, self.peer_limit))
+            self._trained[model] = Trained(replace(run, **run.answer), model)
         return self._trained[model]
 
     def store_bins(self, tool: Tool, table: Table) -> Tool:
@@ -124,24 +125,33 @@ class Bench:
             self._trained[model] = Trained(run, model)
         return self._trained[model]
 
-    def headrace(self, title: str, arguments: list[str]) -> Run:
-        command = [str(HEADRACE_COMMAND), *arguments]
-        if not any(word.startswith("--threads=") for word in arguments):
+    def headrace(self, title: str, arguments: Sequence[object]) -> Run:
+        command = [str(HEADRACE_COMMAND), *map(str, arguments)]
+        if not any(word.startswith("--threads=") for word in command):
             command.append(f"--threads={tools.THREADS}")
         return self.run(f"headrace {title}", command)
 
+    @contextmanager
+    def folder(self, name: str) -> Iterator[Path]:
+        """Give an empty folder, since a checkpoint left behind would flatter the time."""
+        folder = self.data / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder)
+
     def score(self, tool: Tool, model: Path, test: Table) -> float | None:
         """Return the table's metric, as scikit-learn computes it from the tool's predictions."""
-        return self._work("score", tool, model, test)[1].get("score")
+        return self._work("score", tool, model, test).answer.get("score")
 
     def prediction_rates(self, tool: Tool, model: Path, test: Table) -> dict[str, float]:
         """Return rows a second for each form of input that the tool takes."""
-        seconds = self._work("time", tool, model, test)[1].get("seconds_by_form", {})
+        seconds = self._work("time", tool, model, test).answer.get("seconds_by_form", {})
         return {form: test.rows / best for form, best in seconds.items()}
 
-    def _work(
-        self, action: str, tool: Tool, model: Path, table: Table, **extra: float
-    ) -> tuple[Run, dict[str, Any]]:
+    def _work(self, action: str, tool: Tool, model: Path, table: Table, **extra: float) -> Run:
         job = {
             "tool": asdict(tool),
             "model": str(model),
@@ -149,10 +159,9 @@ class Bench:
             "classes": table.classes,
         }
         command = [sys.executable, "-m", "benchmarks.worker", action, json.dumps(job | extra)]
-        run = self.run(f"{tool.name} {action} {table.name}", command, extra.get("limit", math.inf))
-        return run, json.loads(run.stdout.splitlines()[-1]) if run.finished else {}
+        return self.run(f"{tool.name} {action} {table.name}", command, extra.get("limit", math.inf))
 
-    def run(self, title: str, command: list[str], limit: float = math.inf) -> Run:
+    def run(self, title: str, command: Sequence[object], limit: float = math.inf) -> Run:
         print(f"{title}: ", end="", file=sys.stderr, flush=True)
         run = measure(command, limit)
         print(run.note or f"{run.seconds:.1f} s", file=sys.stderr)

@@ -22,6 +22,7 @@ BAG = 16
 STEPS = 40
 TRIES = 3
 BLOCK = 4 << 20
+BUDGET_MIB = 5120  # The index of 100M keys needs most of it.
 
 Results = dict[str, Any]
 
@@ -98,6 +99,14 @@ def storage(keys: int, folder: Path) -> Results:
     }
 
 
+def spilling(keys: int, folder: Path) -> Results:
+    def fill() -> None:
+        options: dict[str, Any] = {"memory": BUDGET_MIB << 20, "scratch": folder}
+        _fill(hr.EmbeddingTable(DIM, threads=THREADS, **options), keys)
+
+    return dict(zip(("seconds", "mib"), _measured(fill), strict=True))
+
+
 def training(is_ours: bool, keys: int, folder: Path) -> Results:
     import torch
 
@@ -124,6 +133,7 @@ def training(is_ours: bool, keys: int, folder: Path) -> Results:
 
 USES: dict[str, Callable[[int, Path], Results]] = {
     "storage": storage,
+    "spilling": spilling,
     "DynamicEmbeddingBag": partial(training, True),
     "nn.EmbeddingBag": partial(training, False),
 }

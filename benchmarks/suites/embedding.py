@@ -1,6 +1,5 @@
 """Embedding tables beside hash maps, PyTorch's own layer and plain files."""
 
-import json
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -35,7 +34,7 @@ def _speed(bench: Bench, keys: int) -> Section:
         runs = [bench.run(f"{name} table", [str(program), name, str(keys)]) for _ in range(TRIES)]
         if all(each.finished for each in runs):
             for rate in RATES:
-                rates[name, rate] = max(json.loads(each.stdout)[rate] for each in runs) / 1e6
+                rates[name, rate] = max(each.answer[rate] for each in runs) / 1e6
             section.rows.append([name, *(rates[name, rate] for rate in RATES), runs[0].peak_mib])
 
     def target(rate: str, peer: str, bound: float) -> Target:
@@ -50,8 +49,7 @@ def _speed(bench: Bench, keys: int) -> Section:
 
 def _use(bench: Bench, name: str, keys: int) -> Any:
     arguments = [name, str(keys), str(bench.data / "embedding")]
-    result = bench.run(name, [sys.executable, "-m", "benchmarks.embeddings", *arguments])
-    return json.loads(result.stdout.splitlines()[-1]) if result.finished else None
+    return bench.run(name, [sys.executable, "-m", "benchmarks.embeddings", *arguments]).answer
 
 
 def _training(bench: Bench, keys: int) -> Section:

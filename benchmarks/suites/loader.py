@@ -1,6 +1,5 @@
 """Batches for a training loop, beside other loaders, and inside a small budget."""
 
-import json
 import sysconfig
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +23,6 @@ def run(bench: Bench) -> Iterator[Section]:
     table = Table(bench.data, "ids", round(ROWS * bench.scale), TRAIN_SEED)
     yield _speed(bench, table)
     yield _mixed(bench, Table(bench.data, "mixed", table.rows // 4, TRAIN_SEED))
-    yield _memory(bench, table.tenfold())
 
 
 def _speed(bench: Bench, table: Table) -> Section:
@@ -71,16 +69,6 @@ def _mixed(bench: Bench, table: Table) -> Section:
     return section
 
 
-def _memory(bench: Bench, table: Table) -> Section:
-    section = Section(f"Loading: {table.title}", COLUMNS, note="One shuffled epoch.")
-    result = _measure(bench, BOUNDED, table, 1, section)
-    if result and result["rows"] != table.rows:
-        bench.failures.append(f"the loader gave {result['rows']} of {table.rows} rows")
-    growth = result["mib"] if result else None
-    section.targets = [Target("Growth of the process", growth, "under", BUDGET_MIB, "{:.0f} MiB")]
-    return section
-
-
 def _measure(
     bench: Bench, name: str, table: Table, epochs: int, section: Section
 ) -> dict[str, Any] | None:
@@ -95,7 +83,7 @@ def _measure(
         run = bench.run(f"{name} {table.name}", [str(python), "-I", loaders.__file__, *arguments])
         if not run.finished:
             return None
-        results.append(json.loads(run.stdout.splitlines()[-1]))
+        results.append(run.answer)
     result = min(results, key=lambda each: each["seconds"])
     result["mib"] = max(each["mib"] for each in results)
     section.rows.append(

@@ -1,11 +1,9 @@
 """Wide&Deep beside PyTorch, and the latency of both kinds of model."""
 
-import json
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from benchmarks import latencies, networks, tools
 from benchmarks.bench import HEADRACE_COMMAND, Bench
@@ -25,11 +23,6 @@ def run(bench: Bench) -> Iterator[Section]:
     yield _latency(bench, folder)
 
 
-def _answer(bench: Bench, title: str, command: list[Any]) -> Any:
-    done = bench.run(title, list(map(str, command)))
-    return json.loads(done.stdout.splitlines()[-1]) if done.finished else None
-
-
 def _training(bench: Bench, folder: Path) -> Section:
     train, test = bench.train_table("clicks"), bench.test_table("clicks")
     section = Section(
@@ -45,13 +38,14 @@ def _training(bench: Bench, folder: Path) -> Section:
     for tool in ["pytorch", "float32", "bfloat16"] * ROUNDS:
         if tool in limits:
             shape = [tools.THREADS, tool, INPUTS, *networks.HIDDEN_UNITS]
-            limit = _answer(bench, f"products in {tool}", [program, *shape])
+            products = bench.run(f"products in {tool}", [program, *shape])
+            limit = float(products.stdout) if products.finished else 0
             if not limit:
                 continue
             limits[tool] = max(limits[tool], limit)
         arguments = [tool, train.warm(), test.warm(), folder / tool]
         command = [sys.executable, "-m", "benchmarks.networks", *arguments]
-        if result := _answer(bench, f"Wide&Deep {tool}", command):
+        if result := bench.run(f"Wide&Deep {tool}", command).answer:
             rates[tool] = max(rates.get(tool, 0), train.rows / result["seconds"])
             aucs[tool] = result["auc"]
     for tool, rate in rates.items():
@@ -87,7 +81,7 @@ def _latency(bench: Bench, folder: Path) -> Section:
         for tool, path in paths.items():
             arguments = [tool, path, bench.test_table("clicks").warm()]
             command = [sys.executable, "-m", "benchmarks.latencies", *arguments]
-            found[tool] = _answer(bench, f"latency of {tool}, {kind}", command) or {}
+            found[tool] = bench.run(f"latency of {tool}, {kind}", command).answer
         ours = found.pop(tools.HEADRACE)
         for rows in map(str, latencies.CALLS):
             own = ours.get(rows, [None, None])

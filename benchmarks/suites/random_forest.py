@@ -1,7 +1,6 @@
 """A random forest's time from a file path to a model, beside scikit-learn's and YDF's."""
 
 import json
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +14,12 @@ from benchmarks.tools.forest_peers import MAX_DEPTH, MIN_EXAMPLES, NUM_TREES
 
 # With all the rows, scikit-learn alone would take a quarter of an hour.
 ROW_DIVISOR = 4
+FLAGS = (
+    "--learner=random-forest",
+    f"--num-trees={NUM_TREES}",
+    f"--max-depth={MAX_DEPTH}",
+    f"--min-examples={MIN_EXAMPLES}",
+)
 SPEEDUPS = {"scikit-learn": 3, "ydf": 2}
 NOTE = (
     f"{NUM_TREES} trees of depth {MAX_DEPTH} with at least {MIN_EXAMPLES} rows in a leaf, the same "
@@ -59,22 +64,11 @@ def _compare(bench: Bench, table: Table, test: Table) -> Section:
 
 
 def _ours(bench: Bench, table: Table, test: Table) -> list[Cell]:
-    folder = bench.data / "models" / table.name / "headrace-random-forest"
-    # A checkpoint left by an interrupted run would be resumed, and flatter the time.
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    flags = {
-        "learner": "random-forest",
-        "label": LABEL,
-        "output": folder / "model",
-        "num-trees": NUM_TREES,
-        "max-depth": MAX_DEPTH,
-        "min-examples": MIN_EXAMPLES,
-    }
-    words = ["train", str(table.warm()), *(f"--{key}={value}" for key, value in flags.items())]
-    done = bench.headrace(f"random forest {table.name}", words)
-    ours = tools.TOOLS[tools.HEADRACE]
-    score = bench.score(ours, folder / "model", test) if done.finished else None
+    with bench.folder("random-forest") as folder:
+        words = ["train", table.warm(), f"--label={LABEL}", f"--output={folder}/model", *FLAGS]
+        done = bench.headrace(f"random forest {table.name}", words)
+        ours = tools.TOOLS[tools.HEADRACE]
+        score = bench.score(ours, folder / "model", test) if done.finished else None
     return [tools.HEADRACE, done.seconds, done.peak_mib, score, done.note]
 
 
@@ -89,5 +83,5 @@ def _peer(bench: Bench, library: str, table: Table, test: Table) -> list[Cell]:
     done = bench.run(f"{library} random forest {table.name}", command, bench.peer_limit)
     if not done.finished:
         return [library, done.seconds, done.peak_mib, None, done.note]
-    answer = json.loads(done.stdout.splitlines()[-1])
+    answer = done.answer
     return [library, answer["seconds"], answer["peak_mib"], answer["score"], None]

@@ -63,7 +63,7 @@ def _fit(
     ]
     run = bench.run(f"{tool} on Spark, {table.name}, {trees} trees", command)
     shutil.rmtree(store, ignore_errors=True)
-    found: dict[str, float] = json.loads(run.stdout.splitlines()[-1]) if run.finished else {}
+    found = run.answer
     figures = [found.get(name) for name in ("seconds", "auc", "worker", "task")]
     section.rows.append([tool, "vector" if as_vector else "columns", table.rows, trees, *figures])
     return found

@@ -1,6 +1,5 @@
 """Criteo's features from raw files to written ones, beside data frames and NVTabular."""
 
-import json
 import math
 import os
 import re
@@ -102,7 +101,7 @@ def _measure(bench: Bench, name: str, table: Table, output: Path, section: Secti
         if not run.finished:
             section.rows.append([name, None, None, None, None, run.note])
             return {}
-        results.append(json.loads(run.stdout.splitlines()[-1]))
+        results.append(run.answer)
     best = {key: max(each[key] for each in results) for key in ("peak_mib", "growth_mib")}
     best["seconds"] = seconds = min(each["seconds"] for each in results)
     written = sum(path.stat().st_size for path in _files(output)) / 2**20
