@@ -15,7 +15,7 @@ from .._keywords import Path, to_path
 from .._model import Model
 from . import _forest_rows as rows
 from ._forest_inspector import Inspector
-from ._forest_rows import Columns
+from ._forest_rows import Columns, merged
 from ._forest_settings import Settings
 from ._forest_staging import Stage
 from ._host import on_host
@@ -314,14 +314,6 @@ class InferenceModel(keras.Model):  # type: ignore[misc]
         raise OptionError(
             "A SavedModel cannot hold a forest. Serve model.forest, or export that to ONNX."
         )
-
-
-def merged(parts: Sequence[Columns]) -> Columns:
-    columns = {name: column for part in parts for name, column in part.items()}
-    if len(columns) < sum(map(len, parts)):
-        twice = next(name for name in columns if sum(name in part for part in parts) > 1)
-        raise DataError(f"Two inputs give a feature named {twice!r}. Rename one.")
-    return columns
 
 
 def _write(save: Callable[..., None], path: str, at_once: bool, **keywords: Any) -> None:

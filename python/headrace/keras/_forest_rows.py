@@ -218,6 +218,14 @@ def size_of(columns: Columns) -> int:
     return total
 
 
+def merged(parts: Sequence[Columns]) -> Columns:
+    columns = {name: column for part in parts for name, column in part.items()}
+    if len(columns) < sum(map(len, parts)):
+        twice = next(name for name in columns if sum(name in part for part in parts) > 1)
+        raise DataError(f"Two inputs give a feature named {twice!r}. Rename one.")
+    return columns
+
+
 def joined(parts: Sequence[Columns]) -> Columns:
     columns: Columns = {}
     for name in parts[0]:

@@ -10,12 +10,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _native
 from .._errors import OptionError
 from .._keywords import LEARNERS, RESOURCES, drop_without_effect, to_path
 from .._learners import Learner
 from ._forest_rows import LABEL
-from .core import AdvancedArguments, FeatureUsage, Task, YggdrasilDeploymentConfig, member
+from .core import AdvancedArguments, FeatureUsage, Task, YggdrasilDeploymentConfig, _member
 
 # TF-DF's defaults, which are not the engine's.
 _SHARED: dict[str, Any] = {
@@ -259,14 +258,6 @@ class Settings:
         return options
 
 
-def refuse_job() -> None:
-    if _native.job_size() > 1:
-        raise OptionError(
-            "A Keras forest trains in one process, but this is a worker of a job. Give files to "
-            "hr.GradientBoostedTrees or hr.RandomForest, which share them among the workers."
-        )
-
-
 def _choose(values: Mapping[str, Any], name: str, choices: Any) -> str:
     if not isinstance(values[name], str) or values[name] not in choices:
         raise OptionError(
@@ -300,9 +291,9 @@ def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name in given.keys() & {"temp_directory", "cache_path", "scratch"}:
         given[name] = to_path(given[name])
     if "task" in given:
-        given["task"] = member(Task, "task", given["task"]).name
+        given["task"] = _member(Task, "task", given["task"]).name
     if "features" in given:
-        given["features"] = [_usage(each).get_config() for each in given["features"]]
+        given["features"] = [_usage(each)._to_json() for each in given["features"]]
     return given
 
 

@@ -9,15 +9,16 @@ from typing import Any, ClassVar
 import keras
 import numpy as np
 
+from .. import _native
 from .._dataset import Dataset
 from .._errors import DataError, OptionError
 from .._keywords import drop_without_effect
 from .._learners import Learner
 from . import _forest_epochs
 from . import _forest_rows as rows
-from ._forest_base import InferenceModel, merged
-from ._forest_rows import LABEL, WEIGHTS, Batch, Columns
-from ._forest_settings import Settings, refuse_job
+from ._forest_base import InferenceModel
+from ._forest_rows import LABEL, WEIGHTS, Batch, Columns, merged
+from ._forest_settings import Settings
 from ._forest_staging import Stage
 from .core import FeatureSemantic, FeatureUsage, Task
 
@@ -105,7 +106,7 @@ class CoreModel(InferenceModel):
         drop_without_effect(others, _FIT_WITHOUT_EFFECT)
         if others:
             raise OptionError(f"fit has no argument {min(others)}. Remove it.")
-        refuse_job()
+        _refuse_job()
         if (task := getattr(x, "_headrace_task", self.task)) != self.task:
             raise OptionError(
                 f"The dataset was made for Task.{task.name}, but the model's task is "
@@ -124,6 +125,14 @@ class CoreModel(InferenceModel):
 
     def train_on_batch(self, *arguments: Any, **keywords: Any) -> None:
         raise OptionError("A forest learns from all its rows at once. Call fit.")
+
+
+def _refuse_job() -> None:
+    if _native.job_size() > 1:
+        raise OptionError(
+            "A Keras forest trains in one process, but this is a worker of a job. Give files to "
+            "hr.GradientBoostedTrees or hr.RandomForest, which share them among the workers."
+        )
 
 
 class _Run:

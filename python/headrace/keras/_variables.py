@@ -41,6 +41,19 @@ def assign(variables: Sequence[Any], values: Sequence[Any], what: str) -> None:
         variable.assign(value)
 
 
+class Variables:
+    """A list of them, as a value of an elastic state."""
+
+    def __init__(self, what: str, variables: Sequence[Any]) -> None:
+        self._what, self._variables = what, variables
+
+    def state_dict(self) -> list[Any]:
+        return [to_numpy(each) for each in self._variables]
+
+    def load_state_dict(self, values: Sequence[Any]) -> None:
+        assign(self._variables, values, f"The commit has other {self._what}")
+
+
 def _seeds(model: keras.Model) -> list[Any]:
     others = {id(each) for each in [*model.weights, *model.metrics_variables]}
     return [each for each in model.variables if id(each) not in others]

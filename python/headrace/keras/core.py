@@ -67,7 +67,7 @@ class Monotonic(enum.Enum):
     DECREASING = -1
 
 
-def member(kind: type[enum.Enum], name: str, value: object) -> Any:
+def _member(kind: type[enum.Enum], name: str, value: object) -> Any:
     """Return the member of ``kind`` that ``value`` is, names or has the number of."""
     try:
         return kind[value] if isinstance(value, str) else kind(value)
@@ -108,12 +108,12 @@ class FeatureUsage:
         self.name = str(name)
         self.semantic: FeatureSemantic | None = None
         if semantic is not None:
-            self.semantic = member(FeatureSemantic, "semantic", semantic)
+            self.semantic = _member(FeatureSemantic, "semantic", semantic)
         self.monotonic: Monotonic | None = None
         if monotonic:
-            self.monotonic = member(Monotonic, "monotonic", monotonic)
+            self.monotonic = _member(Monotonic, "monotonic", monotonic)
 
-    def get_config(self) -> dict[str, Any]:
+    def _to_json(self) -> dict[str, Any]:
         return {name: getattr(value, "name", value) for name, value in vars(self).items()}
 
 
@@ -198,7 +198,7 @@ def pd_dataframe_to_tf_dataset(
     """
     import tensorflow as tf
 
-    task = member(Task, "task", task)
+    task = _member(Task, "task", task)
     for role, name in (("label", label), ("weight", weight)):
         if name is not None and name not in dataframe.columns:
             raise DataError(

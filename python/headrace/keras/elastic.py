@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import traceback
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -16,12 +15,11 @@ from .._horovod.elastic import ObjectState, State, run
 from .._table import EmbeddingTable
 from ._loader import Loader
 from ._variables import (
-    assign,
+    Variables,
     build_optimizer,
     random_state,
     set_random_state,
     tables_in,
-    to_numpy,
 )
 
 __all__ = [
@@ -34,19 +32,6 @@ __all__ = [
     "UpdateEpochStateCallback",
     "run",
 ]
-
-
-class Variables:
-    """A list of them, as a value of a state."""
-
-    def __init__(self, what: str, variables: Sequence[Any]) -> None:
-        self._what, self._variables = what, variables
-
-    def state_dict(self) -> list[Any]:
-        return [to_numpy(each) for each in self._variables]
-
-    def load_state_dict(self, values: Sequence[Any]) -> None:
-        assign(self._variables, values, f"The commit has other {self._what}")
 
 
 class KerasState(ObjectState):

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._horovod.elastic import ObjectState, State, run
-from ..keras.elastic import TensorFlowKerasState, Variables
+from ..keras._variables import Variables
+from ..keras.elastic import TensorFlowKerasState
 
 __all__ = ["ObjectState", "State", "TensorFlowKerasState", "TensorFlowState", "run"]
 
