@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _job
-from ._errors import DataError, OptionError, SnapshotError
+from ._errors import DataError, Error, OptionError, SnapshotError
 from ._table import EmbeddingTable
 from ._table_arrays import as_bags, as_floats, flatten
 from .optimizers import Adagrad
@@ -28,6 +29,27 @@ def table_for(
     return table
 
 
+def name_after(table: EmbeddingTable, layer: str) -> None:
+    """Have errors call the table that of ``layer``, unless an earlier layer shares it."""
+    table._layer = table._layer or layer
+
+
+def name_of(table: EmbeddingTable) -> str:
+    """For the start of a sentence."""
+    return repr(table) if table._layer is None else f"The table of {table._layer}"
+
+
+@contextlib.contextmanager
+def naming(table: EmbeddingTable) -> Iterator[None]:
+    """Add the layer to the errors of the engine, which knows nothing of layers."""
+    try:
+        yield
+    except Error as error:
+        if table._layer is not None:
+            error.args = (f"{error} This call was for the table of {table._layer}.",)
+        raise
+
+
 def checked_padding(table: EmbeddingTable, key: object) -> int | str | None:
     """Return the key as ``Lookup`` compares it. One of another type would match nothing."""
     if key is None:
@@ -43,7 +65,7 @@ def checked_padding(table: EmbeddingTable, key: object) -> int | str | None:
 def warn_if_idle(table: EmbeddingTable) -> None:
     if not table._is_shared and not len(table) and table.learning_rate is None:
         warnings.warn(
-            f"{table!r} has no rows and no optimizer, so its layer will never learn. Make it with "
+            f"{name_of(table)} has no rows and no optimizer, so it will never learn. Make it with "
             "an optimizer.",
             stacklevel=3,
         )
@@ -120,8 +142,8 @@ def check_is_common(table: EmbeddingTable, learns: bool) -> None:
     """For a model that several workers train."""
     if learns and not table._is_sharded and not table._is_shared:
         raise OptionError(
-            f"{table!r} belongs to one process, so each worker would train other rows. Make it "
-            "with sharded=True."
+            f"{name_of(table)} belongs to one process, so each worker would train other rows. "
+            "Make it with sharded=True."
         )
 
 
@@ -134,6 +156,7 @@ def check_mark(table: EmbeddingTable, mark: list[int], way_out: str) -> None:
     own = mark_of(table)
     if -1 not in (*mark, *own) and mark != own:
         raise SnapshotError(
-            f"These weights belong with a table of {mark[1]:,} rows after {mark[0]:,} steps, and "
-            f"this one has {own[1]:,} after {own[0]:,}. They do not hold the table. {way_out}"
+            f"{name_of(table)} has {own[1]:,} rows after {own[0]:,} steps, but these weights "
+            f"belong with {mark[1]:,} rows after {mark[0]:,} steps. They do not hold the table. "
+            f"{way_out}"
         )

@@ -166,11 +166,7 @@ class Model:
     @property
     def tables(self) -> dict[str, EmbeddingTable]:
         """The embedding tables by name, for reading. A forest has none."""
-        tables = {}
-        for name, native in self._native.tables().items():
-            tables[name] = EmbeddingTable.__new__(EmbeddingTable)
-            tables[name]._adopt(native, {})
-        return tables
+        return {name: EmbeddingTable._of(each, {}) for name, each in self._native.tables().items()}
 
     def table_keys(self, column: str, values: Any) -> NDArray[np.int64]:
         """Return the keys that these values of a column have in ``tables["embeddings"]``."""

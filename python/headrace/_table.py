@@ -71,6 +71,14 @@ class EmbeddingTable:
         self._dim: int = options["dim"]
         self._key_dtype: str = options["key_dtype"]
         self._gpu = None if native.gpu() < 0 else native.gpu()
+        # The first layer that has used it, as errors name that.
+        self._layer: str | None = None
+
+    @classmethod
+    def _of(cls, native: _native.Table, resources: dict[str, Any]) -> EmbeddingTable:
+        table = cls.__new__(cls)
+        table._adopt(native, resources)
+        return table
 
     @classmethod
     def load(
@@ -100,10 +108,8 @@ class EmbeddingTable:
             min(to_count("num_shards", num_shards), _MOST_SHARDS),
         )
         place, given = to_path(path), convert(resources, TABLE_RESOURCES)
-        table = cls.__new__(cls)
         native = _native.Table.load(place, given, choice)
-        table._adopt(native, given | ({"backend": place} if place.startswith("redis://") else {}))
-        return table
+        return cls._of(native, given | ({"backend": place} if place.startswith("redis://") else {}))
 
     def __len__(self) -> int:
         return self._native.size()

@@ -62,9 +62,9 @@ def check_shape(name: str, found: Shape, wanted: Shape) -> None:
         raise DataError(f"The {name} have shape {found}, but must have shape {wanted}.")
 
 
-def combiner_number(combiner: str) -> int:
+def combiner_number(combiner: str, name: str = "combiner") -> int:
     if combiner not in _COMBINERS:
-        raise OptionError(f"combiner is {combiner!r}, but must be one of {_COMBINERS}.")
+        raise OptionError(f"{name} is {combiner!r}, but must be 'sum', 'mean' or 'sqrtn'.")
     return _COMBINERS.index(combiner)
 
 

@@ -86,7 +86,7 @@ def a_subclassed_model_loads_and_weights_without_rows_are_noticed(functional):
     np.testing.assert_array_equal(*(each.predict(X["item"], verbose=0) for each in (model, loaded)))
     fresh = make_model()
     fresh.set_weights(functional.get_weights())
-    with pytest.raises(Exception, match="came without its table"):
+    with pytest.raises(Exception, match=r"layer 'rows' is empty.*came without its table"):
         fresh.predict(X, verbose=0)
 
 

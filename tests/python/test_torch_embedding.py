@@ -1,7 +1,9 @@
 """The layers for PyTorch, beside its own dense ones."""
 
 import fractions
+import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from torch import nn
 
 import headrace as hr
 from headrace.torch import Checkpoint, DynamicEmbedding, DynamicEmbeddingBag, Loader
+from tests.python.jobs import launch_script
 from tests.python.support import run_script
 from tests.python.tables import contents
 
@@ -168,8 +171,34 @@ def test_a_checkpoint_saves_only_what_it_can_restore(tmp_path):
 def test_a_table_that_no_optimizer_steps_is_noticed():
     model = Model()
     optimizer = torch.optim.SGD(model.head.parameters(), 0.01)
-    with pytest.raises(hr.OptionError, match="no optimizer steps it"):
+    with pytest.raises(
+        hr.OptionError, match=r"Embedding made at .*embedding.py:\d+ gets gradients"
+    ):
         [plain(model, optimizer, step) for step in range(200)]
+
+
+def test_errors_tell_where_the_layer_was_made():
+    layer = DynamicEmbeddingBag(2)
+    place = f"the DynamicEmbeddingBag made at {__file__}:{inspect.currentframe().f_lineno - 1}"
+    with pytest.raises(hr.DataError, match=re.escape(place)):
+        layer(torch.ones(1, 2))
+    state = layer.state_dict()
+    layer.table.upsert([1], [[0, 0]])
+    with pytest.raises(hr.SnapshotError, match=re.escape(place)):
+        layer.load_state_dict(state)
+
+
+def test_workers_that_use_different_layers_name_them():
+    code = """
+import headrace.torch as hvd
+
+hvd.init()
+users = hvd.DynamicEmbedding(2, sharded=True)
+items = hvd.DynamicEmbedding(2, sharded=True)
+(users, items)[hvd.rank()]([1])
+"""
+    said = launch_script(2, code, status=1).stderr
+    assert re.search(r"The calls differ.* for the table of the DynamicEmbedding made at", said)
 
 
 def test_a_run_resumes_within_an_epoch_to_the_same_bits(tmp_path):

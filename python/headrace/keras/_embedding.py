@@ -21,11 +21,14 @@ from .._layer import (
     check_mark,
     checked_padding,
     mark_of,
+    name_after,
+    name_of,
+    naming,
     table_for,
     take_step,
 )
 from .._table import EmbeddingTable, to_keywords
-from .._table_arrays import Combiner
+from .._table_arrays import Combiner, combiner_number
 from .._table_checkpoint import TableCheckpoint
 from ._host import keeps_64_bits, on_host, with_gradient
 
@@ -53,7 +56,8 @@ class _Steps(keras.constraints.Constraint):  # type: ignore[misc]
     def _step(self, anchor: Any) -> Any:
         # A graph delivers them in any order, and sums depend on it.
         waiting, self._waiting = sorted(self._waiting, key=lambda each: each[0]), []
-        take_step(self.table, [each[1:] for each in waiting], self.share(), self.divisor)
+        with naming(self.table):
+            take_step(self.table, [each[1:] for each in waiting], self.share(), self.divisor)
         return np.full(1, bool(waiting or anchor[0]), np.float32)
 
 
@@ -93,9 +97,11 @@ class _Table(keras.layers.Layer):  # type: ignore[misc]
         def rows(anchor: Any, *arrays: Any) -> Any:
             if anchor[0] and not table._is_shared and mark_of(table) == [0, 0]:
                 raise SnapshotError(
-                    f"The model has trained weights, but they came without its table. {_WAY_OUT}"
+                    f"{name_of(table)} is empty: the model has trained weights, but they came "
+                    f"without its table. {_WAY_OUT}"
                 )
-            return make(*arrays).rows()
+            with naming(table):
+                return make(*arrays).rows()
 
         def forward(anchor: Any, *inputs: Any) -> Any:
             return on_host(rows, shape, anchor, *inputs, in_order=table._is_sharded)
@@ -184,14 +190,15 @@ class DynamicEmbedding(keras.layers.Layer):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__(**{key: options.pop(key) for key in _KERAS_ARGUMENTS if key in options})
-        if combiner not in (None, "sum", "mean", "sqrtn"):
-            raise OptionError(f"combiner is {combiner!r}, but must be 'sum', 'mean' or 'sqrtn'.")
+        if combiner is not None:
+            combiner_number(combiner)
         if self.compute_dtype == "float16":
             raise OptionError(
                 "With float16, Keras scales the loss, and the table would not know by how much. "
                 "Use mixed_bfloat16."
             )
         table = table_for(dim, table, options)
+        name_after(table, f"layer {self.name!r}")
         self.combiner, self.padding_key = combiner, checked_padding(table, padding_key)
         self.supports_jit = False
         self.autocast = False

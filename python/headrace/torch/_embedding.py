@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 import warnings
 import weakref
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +16,19 @@ from torch.optim.optimizer import (
 )
 
 from .._errors import OptionError
-from .._layer import Lookup, check_mark, checked_padding, mark_of, table_for, take_step
+from .._layer import (
+    Lookup,
+    check_mark,
+    checked_padding,
+    mark_of,
+    name_after,
+    name_of,
+    naming,
+    table_for,
+    take_step,
+)
 from .._table import EmbeddingTable
+from .._table_arrays import Combiner, combiner_number
 from ._device_lookup import DeviceLookup, place_of, take_device_step
 
 # Too small to count in the norm of the gradients, and exact in every type of float.
@@ -62,12 +74,13 @@ class _Trainer:
         scale = self._gradient() / (len(waiting) * _UNIT) if waiting else 0
         if not math.isfinite(scale):
             warnings.warn(
-                f"{self.table!r} has gradients that are not finite, and skips this step.",
+                f"{name_of(self.table)} has gradients that are not finite, and skips this step.",
                 stacklevel=1,
             )
         has_gradients = math.isfinite(scale) and scale != 0
         step = take_step if self.table._gpu is None else take_device_step
-        step(self.table, waiting if has_gradients else [], scale, self.divisor)
+        with naming(self.table):
+            step(self.table, waiting if has_gradients else [], scale, self.divisor)
         self.anchor.grad = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -114,8 +127,8 @@ def _after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Non
         if trainer.steps_missed > _MOST_STEPS_MISSED:
             trainer.waiting, trainer.steps_missed = [], 0
             raise OptionError(
-                f"{trainer.table!r} gets gradients, but no optimizer steps it. Give its layer's "
-                "parameters() to one, or freeze it with requires_grad_(False)."
+                f"{name_of(trainer.table)} gets gradients, but no optimizer steps it. Give the "
+                "layer's parameters() to one, or freeze it with requires_grad_(False)."
             )
 
 
@@ -148,6 +161,7 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, table: EmbeddingTable, padding_key: int | str | None) -> None:
         super().__init__()
         self.padding_key = checked_padding(table, padding_key)
+        name_after(table, _origin_of(self))
         self._trainer = _trainer_for(table)
         self.anchor = self._trainer.anchor
 
@@ -168,11 +182,13 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
         # After an initializer has moved it, a penalty on the weights would add to its gradient.
         self.anchor.data.zero_()
         lookup: Lookup | DeviceLookup
-        if self.table._gpu is None:
-            lookup = Lookup(self.table, _on_host(keys), self.padding_key, *map(_on_host, pooling))
-        else:
-            lookup = DeviceLookup(self.table, keys, self.padding_key, *pooling)
-        return _Rows.apply(self.anchor, self._trainer, lookup)
+        with naming(self.table):
+            if self.table._gpu is None:
+                keys, *on_host = map(_on_host, (keys, *pooling))
+                lookup = Lookup(self.table, keys, self.padding_key, *on_host)
+            else:
+                lookup = DeviceLookup(self.table, keys, self.padding_key, *pooling)
+            return _Rows.apply(self.anchor, self._trainer, lookup)
 
     def get_extra_state(self) -> torch.Tensor:
         return torch.tensor(mark_of(self.table))
@@ -234,14 +250,13 @@ class DynamicEmbeddingBag(_Layer):
         self,
         dim: int | None = None,
         *,
-        mode: Literal["sum", "mean", "sqrtn"] = "mean",
+        mode: Combiner = "mean",
         include_last_offset: bool = False,
         table: EmbeddingTable | None = None,
         padding_key: int | str | None = None,
         **options: Any,
     ) -> None:
-        if mode not in ("sum", "mean", "sqrtn"):
-            raise OptionError(f"mode is {mode!r}, but must be 'sum', 'mean' or 'sqrtn'.")
+        combiner_number(mode, "mode")
         super().__init__(table_for(dim, table, options), padding_key)
         self.mode = mode
         self.include_last_offset = include_last_offset
@@ -259,6 +274,14 @@ class DynamicEmbeddingBag(_Layer):
         if offsets is not None and not self.include_last_offset:
             offsets = _with_end(offsets, len(input)) if len(offsets) else [0]
         return self._look_up(input, self.mode, offsets, per_sample_weights)
+
+
+def _origin_of(layer: _Layer) -> str:
+    """A module does not know its name in a model, so errors tell where it was made."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    return f"the {type(layer).__name__} made at {frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _with_end(offsets: Any, end: int) -> Any:
