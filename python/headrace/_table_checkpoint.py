@@ -8,6 +8,8 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from . import _job, _native
 from ._errors import OptionError
 from ._keywords import Path, to_count, to_path
@@ -49,7 +51,7 @@ class TableCheckpoint:
             isinstance(table, EmbeddingTable) for table in tables.values()
         ):
             raise OptionError("tables must be a dict from names to EmbeddingTables.")
-        if not isinstance(interval, int | float) or not interval >= 0:
+        if not isinstance(interval, int | float | np.integer | np.floating) or not interval >= 0:
             raise OptionError(f"interval is {interval!r}, but must be seconds, from 0 up.")
         self._arguments = (
             to_path(path),
@@ -59,7 +61,7 @@ class TableCheckpoint:
         self._native = _native.TableCheckpoint(*self._arguments)
         self._lock = threading.Lock()
         self._is_sharded = any(table._is_sharded for table in tables.values())
-        self._interval = interval
+        self._interval = float(interval)
         self._last = time.monotonic()
 
     @property

@@ -257,3 +257,8 @@ def test_the_format_is_as_documented(tmp_path):
     ]
     row = struct.pack("<IIH2sII3e2xf", 0, 1, 2, b"ab", 2, 1, *table.lookup("ab"), 4)
     assert data == row + struct.pack("<IIH1sII", 1, 1, 1, b"c", 1, 1)
+
+
+def test_a_checkpoints_interval_may_be_a_number_of_numpys(tmp_path):
+    assert hr.TableCheckpoint(tmp_path, {}, interval=np.int64(0)).is_due is True
+    assert hr.TableCheckpoint(tmp_path, {}, interval=np.float32(600)).is_due is False
