@@ -116,8 +116,15 @@ std::vector<StoredPart> parts_of(const Json& manifest, uint64_t generation) {
 }
 
 bool use_newest(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
-                const std::function<void(const std::string&)>& on_damage,
-                const std::function<void(uint64_t, const Json&)>& use) {
+                const std::function<void(const std::string&)>& on_damage, const UseManifest& use) {
+  return use_newest(files, folder, on_damage, [&](uint64_t generation, const Json& manifest) {
+    check_kind(manifest, kind, folder);
+    use(generation, manifest);
+  });
+}
+
+bool use_newest(FileSystem& files, const std::string& folder,
+                const std::function<void(const std::string&)>& on_damage, const UseManifest& use) {
   auto generations = list_generations(files, folder);
   // A writer may commit and remove what was just listed. That is no fault, so look again.
   const auto superseded = [&] {
@@ -126,9 +133,7 @@ bool use_newest(FileSystem& files, const std::string& folder, const SnapshotKind
   };
   for (size_t i = 0; i < generations.size();) {
     try {
-      const Json manifest = read_manifest(files, folder, generations[i]);
-      check_kind(manifest, kind, folder);
-      use(generations[i], manifest);
+      use(generations[i], read_manifest(files, folder, generations[i]));
       return true;
     } catch (const Damage& damage) {
       i = superseded() ? 0 : i + 1;

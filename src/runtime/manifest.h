@@ -42,11 +42,16 @@ void check_kind(const Json& manifest, const SnapshotKind& kind, const std::strin
 
 std::vector<StoredPart> parts_of(const Json& manifest, uint64_t generation);
 
+using UseManifest = std::function<void(uint64_t generation, const Json& manifest)>;
+
 /// Calls `use` on each generation in turn, from the newest, until it throws no Damage. Returns
 /// whether there was such a one. Starts again if a writer removes what it was reading.
+bool use_newest(FileSystem& files, const std::string& folder,
+                const std::function<void(const std::string&)>& on_damage, const UseManifest& use);
+
+/// The same, with a `check_kind` before each `use`.
 bool use_newest(FileSystem& files, const std::string& folder, const SnapshotKind& kind,
-                const std::function<void(const std::string&)>& on_damage,
-                const std::function<void(uint64_t generation, const Json& manifest)>& use);
+                const std::function<void(const std::string&)>& on_damage, const UseManifest& use);
 
 /// Throws Damage unless the part is there with its size. Its checksum is the caller's to check.
 std::shared_ptr<File> open_part(FileSystem& files, const std::string& folder,

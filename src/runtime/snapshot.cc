@@ -64,13 +64,9 @@ std::optional<Snapshot> Snapshot::share(std::optional<Snapshot> first, Communica
 
 std::optional<std::string> Snapshot::kind_at(FileSystem& files, const std::string& folder) {
   std::optional<std::string> kind;
-  for (const uint64_t generation : list_generations(files, folder)) {
-    try {
-      return read_manifest(files, folder, generation)["kind"].get<std::string>();
-    } catch (const Damage&) {
-      kind.emplace();
-    }
-  }
+  use_newest(
+      files, folder, [&](const std::string&) { kind.emplace(); },
+      [&](uint64_t, const Json& manifest) { kind = manifest["kind"].get<std::string>(); });
   return kind;
 }
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <mutex>
 #include <sstream>
+#include <utility>
 
 #include "data/file_source.h"
 #include "data/scan.h"
@@ -95,6 +96,7 @@ std::string error_of(Call call) {
 }
 
 /// The local disk, with counts of what is read and a limit on what can be read or written.
+/// It cannot swap two names.
 class WatchedFiles final : public FileSystem {
  public:
   std::atomic<int> opened = 0;
@@ -104,10 +106,13 @@ class WatchedFiles final : public FileSystem {
   std::atomic<uint64_t> bytes_written = 0;
   std::atomic<uint64_t> lowest_offset = UINT64_MAX;
   uint64_t limit = UINT64_MAX;
+  /// Called once, before the next file is opened, as another process might act then.
+  std::function<void()> before_open;
 
   FileInfo info(const std::string& path) override { return disk_->info(path); }
   Texts list(const std::string& folder) override { return disk_->list(folder); }
   std::shared_ptr<File> open(const std::string& path) override {
+    if (before_open) std::exchange(before_open, {})();
     return std::make_shared<Watched>(*this, disk_->open(path));
   }
   std::shared_ptr<File> create(const std::string& path) override {

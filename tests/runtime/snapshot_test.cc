@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "data/reading.h"
 #include "runtime/manifest.h"
 #include "support/checks.h"
 #include "support/simulated_file_system.h"
@@ -163,6 +164,17 @@ TEST(Snapshot, AReaderThatIsOvertakenFindsTheNewGeneration) {
                                      }});
   ASSERT_TRUE(found);
   EXPECT_EQ(found->generation(), 2U);
+}
+
+TEST(Snapshot, TheKindIsFoundThoughAWriterRemovesTheListedManifest) {
+  const TempFolder folder;
+  WatchedFiles files;
+  Communicator alone;
+  SnapshotWriter writer(files, alone, folder / "s", kSingle);
+  commit_value(writer, 1);
+  files.before_open = [&] { commit_value(writer, 2); };
+  EXPECT_EQ(Snapshot::kind_at(files, folder / "s"), "sample");
+  EXPECT_EQ(list_generations(files, folder / "s"), std::vector<uint64_t>{2});
 }
 
 TEST(Snapshot, AFolderThatHoldsAnythingElseIsRefusedAndLeftAlone) {
