@@ -8,6 +8,7 @@
 
 #include "data/arrow_tables.h"
 #include "data/reading.h"
+#include "data/staged_folder.h"
 
 namespace headrace::test {
 namespace {
@@ -121,6 +122,29 @@ TEST_F(Writer, OfTwoRunsTheLaterOneWins) {
   EXPECT_THROW(earlier->finish(), IoError);
   later->finish();
   EXPECT_EQ(read_file(folder / "t.csv"), "p\n2\n");
+}
+
+TEST_F(Writer, AFolderIsReplacedWhereNamesCannotBeSwapped) {
+  const auto stage = [&](uint64_t job) {
+    auto staged = std::make_unique<StagedFolder>(context, folder / "out", nothing.source());
+    staged->begin(job);
+    write_file(staged->place_for(StagedFolder::part_name(job)), "rows");
+    return staged;
+  };
+  const auto expect_only = [&](uint64_t job) {
+    EXPECT_THAT(files->list(folder.path()), ElementsAre("out"));
+    EXPECT_THAT(files->list(folder / "out"),
+                ElementsAre("_headrace.json", StagedFolder::part_name(job)));
+  };
+  stage(1)->commit();
+  stage(2)->commit();
+  expect_only(2);
+
+  // What a crash between the two renames leaves.
+  stage(3);
+  files->rename(folder / "out", folder / ".out.replaced");
+  stage(3)->commit();
+  expect_only(3);
 }
 
 TEST_F(Writer, BadCallsAreRefusedWithoutOutput) {
