@@ -32,7 +32,7 @@ std::string abbreviate(double number) {
   if (number >= 1e9) return fmt::format("{:.1f}G", number / 1e9);
   if (number >= 1e6) return fmt::format("{:.1f}M", number / 1e6);
   if (number >= 1e4) return fmt::format("{:.0f}k", number / 1e3);
-  return number >= 100 ? fmt::format("{:.0f}", number) : fmt::format("{:.2g}", number);
+  return number >= 10 ? fmt::format("{:.0f}", number) : fmt::format("{:.2g}", number);
 }
 
 }  // namespace
