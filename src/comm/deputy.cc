@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <map>
 
 #include "comm/worker_process.h"
 #include "core/error.h"
@@ -19,10 +18,9 @@ namespace {
 constexpr double kSecondsToReport = 3;
 
 std::vector<WorkerSlot> slots_on(std::span<const std::string> hosts) {
-  std::map<std::string, int> sizes;
   std::vector<WorkerSlot> slots;
-  for (const std::string& host : hosts) slots.push_back({host, true, sizes[host]++});
-  for (WorkerSlot& slot : slots) slot.local_size = sizes[slot.host];
+  for (const std::string& host : hosts) slots.push_back({host});
+  number_slots(slots);
   return slots;
 }
 

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <optional>
 
 #include "core/error.h"
+#include "core/machine.h"
 #include "core/options.h"
+#include "core/text.h"
 
 namespace headrace {
 namespace {
@@ -35,17 +36,9 @@ std::optional<int> number_in(const char* name) {
   return result.ec == std::errc() ? std::optional(number) : std::nullopt;
 }
 
-std::string variable_for(std::string option) {
-  for (char& c : option) c = static_cast<char>(std::toupper(c));
-  return "HEADRACE_" + option;
-}
+std::string variable_for(const std::string& option) { return "HEADRACE_" + in_capitals(option); }
 
 }  // namespace
-
-std::string variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value == nullptr ? "" : value;
-}
 
 JobOptions job_options_from_environment() {
   const Json fields = describe_options<JobOptions>();

@@ -63,7 +63,4 @@ using Variables = std::vector<std::pair<std::string, std::string>>;
 /// The variables that give `options`.
 Variables to_variables(const JobOptions& options);
 
-/// Its value, or nothing.
-std::string variable(const std::string& name);
-
 }  // namespace headrace

@@ -9,6 +9,7 @@
 #include "comm/connection.h"
 #include "comm/tensor_queue.h"
 #include "core/error.h"
+#include "core/machine.h"
 
 namespace headrace {
 namespace {

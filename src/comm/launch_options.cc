@@ -63,6 +63,12 @@ bool is_this_host(const std::string& name) {
 
 }  // namespace
 
+void number_slots(std::vector<WorkerSlot>& slots) {
+  std::map<std::string, int> sizes;
+  for (WorkerSlot& slot : slots) slot.local_rank = sizes[slot.host]++;
+  for (WorkerSlot& slot : slots) slot.local_size = sizes[slot.host];
+}
+
 std::vector<WorkerSlot> assign_slots(const LaunchOptions& options) {
   std::vector<Host> hosts = list_hosts(options);
   if (hosts.empty() && !options.num_proc) {
@@ -80,9 +86,7 @@ std::vector<WorkerSlot> assign_slots(const LaunchOptions& options) {
         *options.num_proc, slots.size());
   }
   slots.resize(options.num_proc.value_or(slots.size()));
-  std::map<std::string, int> sizes;
-  for (WorkerSlot& slot : slots) slot.local_rank = sizes[slot.host]++;
-  for (WorkerSlot& slot : slots) slot.local_size = sizes[slot.host];
+  number_slots(slots);
   return slots;
 }
 

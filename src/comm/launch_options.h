@@ -54,6 +54,9 @@ struct WorkerSlot {
   int local_size = 1;
 };
 
+/// Fills in the local ranks and sizes from the hosts.
+void number_slots(std::vector<WorkerSlot>& slots);
+
 /// One for each rank. The first host's slots fill first. Throws OptionError.
 std::vector<WorkerSlot> assign_slots(const LaunchOptions& options);
 

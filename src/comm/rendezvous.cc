@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/machine.h"
 #include "core/progress.h"
 #include "core/text.h"
 #include "storage/file_system.h"

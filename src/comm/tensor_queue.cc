@@ -17,11 +17,6 @@ constexpr std::chrono::microseconds kLongestPause(5000);
 constexpr size_t kMostNamed = 3;
 constexpr std::string_view kUnnamed = "call #";
 
-std::string in_capitals(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::toupper(c));
-  return text;
-}
-
 }  // namespace
 
 struct TensorQueue::Task {

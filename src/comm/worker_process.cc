@@ -13,6 +13,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/machine.h"
 #include "core/pipe_signal.h"
 #include "core/text.h"
 

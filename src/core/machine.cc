@@ -7,12 +7,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/budget.h"
 #include "core/math.h"
 #include "core/text.h"
 
@@ -68,6 +70,11 @@ int trim_library(dl_phdr_info* library, size_t /*size*/, void* /*data*/) {
 }
 
 }  // namespace
+
+std::string variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value == nullptr ? "" : value;
+}
 
 int usable_cores() {
   cpu_set_t set;

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace headrace {
+
+/// The value of an environment variable, or nothing.
+std::string variable(const std::string& name);
 
 int usable_cores();
 uint64_t free_memory_bytes();

@@ -1,7 +1,6 @@
 #include "core/text.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <numeric>
@@ -11,7 +10,7 @@
 namespace headrace {
 namespace {
 
-char lower(char c) { return static_cast<char>(std::tolower(static_cast<unsigned char>(c))); }
+char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c; }
 
 // Length of the UTF-8 character that starts `text`, or 0 if none does.
 size_t character_size(std::string_view text) {
@@ -126,6 +125,16 @@ std::pair<std::string, std::string> split_entry(std::string_view option, std::st
                       quote(entry));
   }
   return {std::string(entry.substr(0, colon)), std::string(entry.substr(colon + 1))};
+}
+
+std::string in_lower_case(std::string text) {
+  for (char& c : text) c = lower(c);
+  return text;
+}
+
+std::string in_capitals(std::string text) {
+  for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c & ~0x20) : c;
+  return text;
 }
 
 bool is_utf8(std::string_view text) {

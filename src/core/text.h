@@ -35,6 +35,10 @@ std::pair<std::string, std::string> split_entry(std::string_view option, std::st
 /// With %2F and the like as the bytes that they stand for.
 std::string percent_decoded(std::string_view text);
 
+/// These change only the letters of ASCII, whatever the locale.
+std::string in_lower_case(std::string text);
+std::string in_capitals(std::string text);
+
 bool is_utf8(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -16,7 +16,6 @@ constexpr std::array<std::string_view, 7> kWeekdays = {
     "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"};
 
 char lower(char c) { return static_cast<char>(c | 0x20); }
-bool is_letter(char c) { return lower(c) >= 'a' && lower(c) <= 'z'; }
 
 template <class Is>
 std::string_view take_while(std::string_view& text, Is is) {

@@ -24,9 +24,9 @@ void append_text(std::string_view text, std::string& out) {
   out += '"';
 }
 
-using CellWriter = std::function<void(int64_t row, std::string& out)>;
+using FieldWriter = std::function<void(int64_t row, std::string& out)>;
 
-CellWriter cell_writer(const arrow::Array& array) {
+FieldWriter field_writer(const arrow::Array& array) {
   const arrow::DataType& type = *array.type();
   if (type.id() == arrow::Type::NA) return [](int64_t, std::string&) {};
   const Presence present(array);
@@ -40,7 +40,7 @@ CellWriter cell_writer(const arrow::Array& array) {
   }
   const auto* timestamp = dynamic_cast<const arrow::TimestampType*>(&type);
   const char* zone = timestamp != nullptr && !timestamp->timezone().empty() ? "Z" : "";
-  return visit_values(array, [&](auto get) -> CellWriter {
+  return visit_values(array, [&](auto get) -> FieldWriter {
     return [=](int64_t row, std::string& out) {
       if (!present(row)) return;
       SpellBuffer buffer;
@@ -75,13 +75,13 @@ class CsvEncoder final : public TableEncoder {
   }
 
   void write(const arrow::RecordBatch& batch) override {
-    std::vector<CellWriter> cells;
-    for (const ArrayPointer& column : batch.columns()) cells.push_back(cell_writer(*column));
+    std::vector<FieldWriter> fields;
+    for (const ArrayPointer& column : batch.columns()) fields.push_back(field_writer(*column));
     for (int64_t row = 0; row < batch.num_rows(); ++row) {
       const size_t begin = text_.size();
-      for (size_t i = 0; i < cells.size(); ++i) {
+      for (size_t i = 0; i < fields.size(); ++i) {
         if (i > 0) text_ += ',';
-        cells[i](row, text_);
+        fields[i](row, text_);
       }
       if (text_.size() == begin) text_ += "\"\"";  // Readers skip blank lines.
       text_ += '\n';

@@ -133,7 +133,6 @@ inline uint32_t quick_form(const CsvField& field) {
 std::string shape_of(std::string_view text) {
   std::string shape;
   for (size_t at = 0; at < text.size();) {
-    const auto is_letter = [](char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; };
     const size_t begin = at++;
     const char first = text[begin];
     while (at < text.size() &&

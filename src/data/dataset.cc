@@ -30,9 +30,8 @@ class TableStream final : public arrow::RecordBatchReader {
     }
     schema_ = arrow::schema(std::move(fields));
     const size_t bytes = source_->reader_bytes(columns_);
-    const size_t least =
-        source_->is_columnar() ? std::min(bytes, scratch_reader_bytes(*source_, columns_)) : bytes;
-    budget.require(least, "read all columns of " + source_->description());
+    budget.require(least_reader_bytes(*source_, columns_),
+                   "read all columns of " + source_->description());
     through_scratch_ = bytes > budget.available();
     pool_ = RecyclingPool::make(bytes / 4 * 3);
   }

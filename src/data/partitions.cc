@@ -23,8 +23,8 @@ std::string percent_encoded(std::string_view text) {
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
     const bool is_plain = byte >= 0x80 ? keeps_high_bytes
-                                       : is_digit(c) || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') ||
-                                             c == '-' || c == '_' || (c == '.' && !encoded.empty());
+                                       : is_digit(c) || is_letter(c) || c == '-' || c == '_' ||
+                                             (c == '.' && !encoded.empty());
     encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
   }
   return encoded;

@@ -158,8 +158,7 @@ void refuse_other_formats(const File& file, std::string_view start) {
 }  // namespace
 
 std::string known_encoding(const std::string& name) {
-  std::string lower = name;
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c;
+  const std::string lower = in_lower_case(name);
   // Python writes latin-1 and utf-16-le.
   std::string bare = lower;
   std::erase_if(bare, [](char c) { return c == '-' || c == '_'; });

@@ -88,8 +88,7 @@ class Writing {
       return is_sorted() ? std::max(reader, writer_bytes_) + sorting : reader + writer_bytes_;
     };
     const size_t direct = source_.reader_bytes(columns_);
-    const size_t least =
-        source_.is_columnar() ? std::min(direct, scratch_reader_bytes(source_, columns_)) : direct;
+    const size_t least = least_reader_bytes(source_, columns_);
     {
       const Reservation kept =
           context_.budget().reserve(needed(least), "write " + source_.description());

@@ -29,6 +29,7 @@ struct ParsedMoment : Moment {
 constexpr int64_t kSecondsPerDay = 86400;
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
 
 /// Without spaces and tabs at either end.
 std::string_view trim(std::string_view text);

@@ -132,6 +132,11 @@ size_t scratch_reader_bytes(const Source& source, std::span<const ColumnRequest>
   return std::max(storing + kGroupColumns * slice, source.shared_bytes() + columns.size() * slice);
 }
 
+size_t least_reader_bytes(const Source& source, std::span<const ColumnRequest> columns) {
+  const size_t direct = source.reader_bytes(columns);
+  return source.is_columnar() ? std::min(direct, scratch_reader_bytes(source, columns)) : direct;
+}
+
 std::unique_ptr<BatchReader> read_through_scratch(const Source& source, size_t piece,
                                                   std::span<const ColumnRequest> columns,
                                                   std::shared_ptr<File> scratch) {

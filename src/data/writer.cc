@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/file_source.h"
 #include "data/output.h"
 #include "data/recycling_pool.h"
 #include "data/values.h"
@@ -109,8 +110,7 @@ class Writer final : public TableWriter {
     }
     for (OutputColumn& column : computed) {
       const Computed& added = computed_.emplace_back(std::move(column));
-      fields.push_back(arrow::field(is_utf8(added.name()) ? added.name() : printable(added.name()),
-                                    added.type()));
+      fields.push_back(arrow::field(valid_name(added.name()), added.type()));
     }
     std::unordered_set<std::string> names;
     for (const auto& field : fields) {

@@ -1,9 +1,9 @@
 #include "device/plugin.h"
 
 #include <charconv>
-#include <cstdlib>
 
 #include "core/error.h"
+#include "core/machine.h"
 #include "core/plugins.h"
 #include "core/text.h"
 
@@ -12,8 +12,8 @@ namespace {
 
 std::string plugin_path() {
   // The tests name one that runs the same kernels on the CPU.
-  const char* named = std::getenv("HEADRACE_CUDA_PLUGIN");
-  return named != nullptr && *named != '\0' ? named : beside_engine("libheadrace_cuda.so");
+  const std::string named = variable("HEADRACE_CUDA_PLUGIN");
+  return !named.empty() ? named : beside_engine("libheadrace_cuda.so");
 }
 
 const CudaPlugin& load_plugin() {

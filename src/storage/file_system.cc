@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-std::shared_ptr<const std::byte> ReadOnlyFile::map(uint64_t offset, size_t size) const {
+std::shared_ptr<const std::byte> File::map(uint64_t offset, size_t size) const {
   const auto copy = std::make_shared<std::vector<std::byte>>(size);
   read_at(offset, *copy);
   return {copy, copy->data()};

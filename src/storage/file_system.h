@@ -24,8 +24,8 @@ class File {
   /// Fills `out` or throws.
   virtual void read_at(uint64_t offset, std::span<std::byte> out) const = 0;
   /// Like `read_at`, without a copy where that is possible. The bytes count as resident memory
-  /// until the pointer is dropped.
-  virtual std::shared_ptr<const std::byte> map(uint64_t offset, size_t size) const = 0;
+  /// until the pointer is dropped. By default it copies.
+  virtual std::shared_ptr<const std::byte> map(uint64_t offset, size_t size) const;
 
   virtual void write_at(uint64_t offset, std::span<const std::byte> bytes) = 0;
   /// Grows the file to `size` with zeros and claims the disk space now.
@@ -36,10 +36,9 @@ class File {
   virtual void sync() = 0;
 };
 
-/// Base of the files that are never written. `map` copies.
+/// Base of the files that are never written.
 class ReadOnlyFile : public File {
  public:
-  std::shared_ptr<const std::byte> map(uint64_t offset, size_t size) const override;
   void write_at(uint64_t offset, std::span<const std::byte> bytes) final;
   void allocate(uint64_t size) final;
   void sync() final {}

@@ -117,9 +117,7 @@ class LocalFile final : public File {
         return {owner, static_cast<const std::byte*>(base) + lead};
       }
     }
-    const auto copy = std::make_shared<std::vector<std::byte>>(size);
-    read_at(offset, *copy);
-    return {copy, copy->data()};
+    return File::map(offset, size);
   }
 
   void write_at(uint64_t offset, std::span<const std::byte> bytes) override {

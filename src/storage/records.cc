@@ -61,12 +61,6 @@ void SpillFile::read_at(uint64_t offset, std::span<std::byte> out) const {
   held_.copy(reinterpret_cast<char*>(out.data()), out.size(), offset);
 }
 
-std::shared_ptr<const std::byte> SpillFile::map(uint64_t offset, size_t size) const {
-  const auto copy = std::make_shared<std::vector<std::byte>>(size);
-  read_at(offset, *copy);
-  return {copy, copy->data()};
-}
-
 Blob SpillFile::append(const Blob& blob) {
   std::unique_lock lock(mutex_);
   Blob copy{shared_from_this(), size_};

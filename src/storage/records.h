@@ -39,7 +39,6 @@ class SpillFile final : public File, public std::enable_shared_from_this<SpillFi
   const std::string& name() const override;
   uint64_t size() const override { return size_; }
   void read_at(uint64_t offset, std::span<std::byte> out) const override;
-  std::shared_ptr<const std::byte> map(uint64_t offset, size_t size) const override;
   void write_at(uint64_t offset, std::span<const std::byte> bytes) override;
   void allocate(uint64_t size) override;
   void sync() override {}

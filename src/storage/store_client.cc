@@ -57,11 +57,6 @@ Parts split_uri(const std::string& uri) {
   return parts;
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // The clients are large, so they are loaded only for those who use them.
 void load_library(std::string_view name) {
   Dl_info arrow_library{};
