@@ -186,7 +186,7 @@ CsvHeader read_csv_header(const DataFile& file, const ReadOptions& options) {
   const CsvPlace start = find_start(*text, options, header.dialect.separator);
   const CsvSample sample = choose_sample(*text, start, header.dialect, options.column_names.size());
   if (sample.rows.empty() && sample.problem) {
-    throw DataError(explain(*sample.problem, file.path, 0));
+    throw DataError(explain(*sample.problem, file.path, 0).text());
   }
   if (sample.rows.empty()) return header;
 

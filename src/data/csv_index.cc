@@ -7,6 +7,7 @@
 #include "core/machine.h"
 #include "core/math.h"
 #include "core/text.h"
+#include "data/indexing.h"
 #include "data/read_options.h"
 #include "runtime/context.h"
 
@@ -56,24 +57,18 @@ void for_each_value(Survey& found, Visit visit) {
   }
 }
 
-// Each rank has made every survey whose index is its own, modulo the ranks.
-void share_surveys(Communicator& comm, std::vector<Survey>& surveys) {
-  if (comm.size() == 1) return;
-  ByteWriter out;
-  for (size_t i = comm.rank(); i < surveys.size(); i += comm.size()) {
+void share(Communicator& comm, std::vector<Survey>& surveys) {
+  const auto put = [&](size_t i, ByteWriter& out) {
     out.put(surveys[i].problem.has_value());
     out.put(surveys[i].fields.size());
     for_each_value(surveys[i], [&](const auto& value) { out.put(value); });
-  }
-  const std::vector<std::string> all = comm.allgather(out.bytes());
-  for (int rank = 0; rank < comm.size(); ++rank) {
-    ByteReader in(all[rank], "A worker's part of the index");
-    for (size_t i = rank; i < surveys.size(); i += comm.size()) {
-      if (in.get<bool>()) surveys[i].problem.emplace();
-      surveys[i].fields.resize(in.get_count(1));
-      for_each_value(surveys[i], [&]<class T>(T& value) { value = in.get<T>(); });
-    }
-  }
+  };
+  const auto get = [&](size_t i, ByteReader& in) {
+    if (in.get<bool>()) surveys[i].problem.emplace();
+    surveys[i].fields.resize(in.get_count(1));
+    for_each_value(surveys[i], [&]<class T>(T& value) { value = in.get<T>(); });
+  };
+  share_surveys(comm, surveys.size(), put, get);
 }
 
 size_t evidence_bytes(size_t columns) { return columns * (sizeof(CsvEvidence) + 4 * 80); }
@@ -219,15 +214,16 @@ class IndexBuilder {
     index_.bad_rows += skips ? 1 : 0;
     if (index_.bad_rows > 1 && std::cmp_less_equal(index_.bad_rows, options_.max_bad_rows)) return;
     file.data->check_unchanged();
-    const std::string reason = explain(problem, file.data->path, file.columns->size());
+    const CsvComplaint complaint = explain(problem, file.data->path, file.columns->size());
     if (!skips) {
-      fail<DataError>("{} To go on without such lines, set {} to skip.", reason,
+      fail<DataError>("{} To go on without such lines, set {} to skip.", complaint.text(),
                       option_and_flag("bad_rows"));
     }
-    if (index_.bad_rows == 1) index_.first_bad_row = reason;
+    if (index_.bad_rows == 1) index_.first_bad_row = complaint.cause;
     if (std::cmp_less_equal(index_.bad_rows, options_.max_bad_rows)) return;
     fail<DataError>("More than {} lines are bad, which is all that {} allows. The last is {}",
-                    format_count(options_.max_bad_rows), option_and_flag("max_bad_rows"), reason);
+                    format_count(options_.max_bad_rows), option_and_flag("max_bad_rows"),
+                    complaint.text());
   }
 
   Context& context_;
@@ -252,10 +248,8 @@ size_t agree_on_rounds(Context& context, std::span<const CsvFile> files, size_t 
   const auto own = static_cast<int64_t>(digest >> 1);
   std::array least = {static_cast<int64_t>(std::clamp<size_t>(room, 1, wanted)), own, -own};
   comm.allreduce(least, Reduction::kMin);
-  if (least[1] == -least[2]) return least[0];
-  fail<OptionError>(
-      "The workers must train one model together, but their CSV files differ. Give each the whole "
-      "table. To train apart, set workers to 1.");
+  if (least[1] != -least[2]) refuse_different_files("CSV");
+  return least[0];
 }
 
 std::vector<Stretch> cut_files(std::span<const CsvFile> files, size_t piece_bytes) {
@@ -289,8 +283,7 @@ CsvIndex index_csv(Context& context, const std::string& description, std::span<c
 
   uint64_t bytes = 0;
   for (const Stretch& stretch : stretches) bytes += stretch.end - stretch.begin;
-  context.progress().begin("Indexing " + description, bytes / 1'000'000, "MB");
-  uint64_t done = 0;
+  ByteProgress progress(context.progress(), "Indexing " + description, bytes);
 
   IndexBuilder builder(context, files, columns, options, sizes);
   std::vector<std::optional<CsvRecords>> records(workers);
@@ -303,13 +296,11 @@ CsvIndex index_csv(Context& context, const std::string& description, std::span<c
       if (!records[worker]) records[worker].emplace(kLongestGuessed, sizes.window);
       surveys[i] = survey_by_guess(*records[worker], files[left[i].file], columns, left[i]);
     });
-    share_surveys(comm, surveys);
-    const uint64_t before = done;
+    share(comm, surveys);
     for (size_t i = 0; i < surveys.size(); ++i) {
       builder.add(left[i], surveys[i]);
-      done += left[i].end - left[i].begin;
+      progress.advance(left[i].end - left[i].begin);
     }
-    context.progress().advance(done / 1'000'000 - before / 1'000'000);
     left = left.subspan(surveys.size());
   }
   context.progress().end();

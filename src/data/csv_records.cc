@@ -103,37 +103,35 @@ void apply_null_values(std::span<CsvField> fields, const std::vector<std::string
 
 }  // namespace
 
-std::string explain(const CsvProblem& problem, const std::string& path, size_t columns) {
+CsvComplaint explain(const CsvProblem& problem, const std::string& path, size_t columns) {
   const std::string place = fmt::format("{}, line {}", quote(path), problem.place.line);
+  const std::string or_no_quotes =
+      fmt::format("or, if quotes are plain text here, set {} to no.", option_and_flag("quotes"));
   switch (problem.kind) {
     case CsvProblem::Kind::kRagged:
-      return fmt::format(
-          "{}: found {} field{}, but the header has {}. Correct or remove the line. A "
-          "value that holds the separator or a line break needs double quotes.",
-          place, problem.fields, problem.fields == 1 ? "" : "s", columns);
+      return {fmt::format("{}: found {} field{}, but the header has {}.", place, problem.fields,
+                          problem.fields == 1 ? "" : "s", columns),
+              "Correct or remove the line. A value that holds the separator or a line break needs "
+              "double quotes."};
     case CsvProblem::Kind::kUnclosedQuote:
-      return fmt::format(
-          "{}: the quote that opens field {} is never closed. Close or remove it or, if quotes are "
-          "plain text here, set {} to no.",
-          place, problem.fields, option_and_flag("quotes"));
+      return {
+          fmt::format("{}: the quote that opens field {} is never closed.", place, problem.fields),
+          "Close or remove it " + or_no_quotes};
     case CsvProblem::Kind::kTextAfterQuote:
-      return fmt::format(
-          "{}: field {} goes on after its closing quote. Put the whole value in "
-          "quotes, and write each quote within it twice or, if quotes are plain text here, set {} "
-          "to no.",
-          place, problem.fields, option_and_flag("quotes"));
+      return {
+          fmt::format("{}: field {} goes on after its closing quote.", place, problem.fields),
+          "Put the whole value in quotes, and write each quote within it twice " + or_no_quotes};
     case CsvProblem::Kind::kTooWide:
-      return fmt::format("{}: found {} columns, and the limit is {}. Keep fewer, or set {}.", place,
-                         format_count(problem.fields), format_count(kMostColumns),
-                         option_and_flag("separator"));
+      return {fmt::format("{}: found {} columns, and the limit is {}.", place,
+                          format_count(problem.fields), format_count(kMostColumns)),
+              fmt::format("Keep fewer, or set {}.", option_and_flag("separator"))};
     case CsvProblem::Kind::kWrongType:
-      return fmt::format("{}: {}. Correct it, or add it to {}.", place, problem.detail,
-                         option_and_flag("null_values"));
+      return {fmt::format("{}: {}.", place, problem.detail),
+              fmt::format("Correct it, or add it to {}.", option_and_flag("null_values"))};
     default:
-      return fmt::format(
-          "{}: the row is longer than {}, which is the limit. Look for a quote that is "
-          "not closed, or save the table as Parquet.",
-          place, format_bytes(kLongestCsvRecord));
+      return {fmt::format("{}: the row is longer than {}, which is the limit.", place,
+                          format_bytes(kLongestCsvRecord)),
+              "Look for a quote that is not closed, or save the table as Parquet."};
   }
 }
 

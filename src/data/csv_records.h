@@ -63,8 +63,15 @@ struct CsvProblem {
   std::string detail;  ///< For kWrongType: the column, its value and its type.
 };
 
-/// The place, the cause and the remedy, in a file whose header has `columns` fields.
-std::string explain(const CsvProblem& problem, const std::string& path, size_t columns);
+struct CsvComplaint {
+  std::string cause;  ///< With its place.
+  std::string remedy;
+
+  std::string text() const { return cause + " " + remedy; }
+};
+
+/// For a file whose header has `columns` fields.
+CsvComplaint explain(const CsvProblem& problem, const std::string& path, size_t columns);
 
 /// Fields stay valid until the next call.
 class CsvRecords {

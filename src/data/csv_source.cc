@@ -79,12 +79,7 @@ class CsvReader final : public BatchReader {
   size_t parse(std::span<const std::unique_ptr<CsvColumnBuilder>> builders, size_t most) {
     const size_t stride = file_.columns->size();
     const size_t rows = records_.read(stride, most);
-    if (rows == 0) {
-      fail<IoError>(
-          "{} no longer holds the rows that it did. Open the data again once nothing "
-          "writes to it.",
-          quote(file_.data->path));
-    }
+    if (rows == 0) file_.refuse_changed_rows();
     size_t bad_row = rows;
     size_t bad = 0;
     for (size_t i = 0; i < builders.size(); ++i) {

@@ -7,6 +7,7 @@
 #include "core/bytes.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "data/indexing.h"
 #include "data/libsvm_lines.h"
 #include "runtime/context.h"
 
@@ -87,26 +88,18 @@ std::vector<Stretch> cut_files(Communicator& comm, std::span<const LibsvmFile> f
     for (uint64_t begin = 0; begin < size; begin += kLibsvmPieceBytes)
       stretches.push_back({{i, begin, std::min(size, begin + kLibsvmPieceBytes)}});
   }
-  if (comm.any(comm.broadcast(to_hex(digest)) != to_hex(digest))) {
-    fail<OptionError>(
-        "The workers must train one model together, but their LibSVM files differ. Give each the "
-        "whole table. To train apart, set workers to 1.");
-  }
+  if (comm.any(comm.broadcast(to_hex(digest)) != to_hex(digest))) refuse_different_files("LibSVM");
   return stretches;
 }
 
-// Each rank has surveyed every stretch whose index is its own, modulo the ranks.
 void share(Communicator& comm, std::vector<Stretch>& stretches) {
-  if (comm.size() == 1) return;
-  ByteWriter out;
-  for (size_t i = comm.rank(); i < stretches.size(); i += comm.size())
+  const auto put = [&](size_t i, ByteWriter& out) {
     stretches[i].for_each_value([&](const auto& value) { out.put(value); });
-  const std::vector<std::string> all = comm.allgather(out.bytes());
-  for (int rank = 0; rank < comm.size(); ++rank) {
-    ByteReader in(all[rank], "A worker's part of the index");
-    for (size_t i = rank; i < stretches.size(); i += comm.size())
-      stretches[i].for_each_value([&]<class T>(T& value) { value = in.get<T>(); });
-  }
+  };
+  const auto get = [&](size_t i, ByteReader& in) {
+    stretches[i].for_each_value([&]<class T>(T& value) { value = in.get<T>(); });
+  };
+  share_surveys(comm, stretches.size(), put, get);
 }
 
 LibsvmIndex join(std::span<const Stretch> stretches, std::span<const LibsvmFile> files) {
@@ -140,22 +133,27 @@ LibsvmIndex index_libsvm(Context& context, const std::string& description,
   Communicator& comm = context.comm();
   std::vector<Stretch> stretches = cut_files(comm, files);
   uint64_t largest = 0;
-  for (const LibsvmFile& file : files) largest = std::max(largest, file.size());
+  uint64_t bytes = 0;
+  for (const LibsvmFile& file : files) {
+    largest = std::max(largest, file.size());
+    bytes += file.size();
+  }
   const size_t each = libsvm_indexing_bytes(largest);
   const int workers = context.workers_within(context.budget().available(), each);
   const Reservation reservation = context.budget().reserve(workers * each, "read " + description);
 
-  context.progress().begin("Indexing " + description, stretches.size(), "pieces");
+  ByteProgress progress(context.progress(), "Indexing " + description, bytes);
   std::vector<std::optional<LibsvmLines>> lines(workers);
   std::atomic<size_t> bad = SIZE_MAX;
   context.parallel_for(stretches.size(), workers, [&](size_t i, int worker) {
+    const uint64_t length = stretches[i].span.end - stretches[i].span.begin;
     // What follows a problem is never looked at.
     if (std::cmp_equal(i % comm.size(), comm.rank()) && i < bad) {
       if (!lines[worker]) lines[worker].emplace(text_room(largest));
       survey(*lines[worker], files[stretches[i].span.file], stretches[i]);
       if (!stretches[i].problem.empty()) bad = i;
     }
-    context.progress().advance(1);
+    progress.advance(length);
   });
   context.progress().end();
   share(comm, stretches);

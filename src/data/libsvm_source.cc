@@ -28,7 +28,7 @@ constexpr size_t kLeastEntryBytes = 4;
 
 // In lower case, and before that of a compression.
 std::string extension_of(std::string path) {
-  for (char& c : path) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c;
+  path = in_lower_case(std::move(path));
   for (const std::string_view ending : {".gz", ".zst", ".bz2", ".lz4"}) {
     if (path.ends_with(ending)) path.resize(path.size() - ending.size());
   }
@@ -188,12 +188,7 @@ class LibsvmReader final : public BatchReader {
     RowsBuilder builder(rows, entries_left_, pool_.get());
     for (size_t row = 0; row < rows; ++row) {
       const auto line = lines_.next();
-      if (!line) {
-        fail<IoError>(
-            "{} no longer holds the rows that it did. Open the data again once nothing writes to "
-            "it.",
-            quote(file_.data->path));
-      }
+      if (!line) file_.refuse_changed_rows();
       builder.add(*line, index_.has_whole_labels);
     }
     entries_left_ -= builder.entries();

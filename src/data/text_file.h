@@ -20,6 +20,9 @@ struct TextFile {
 
   std::shared_ptr<File> open() const { return decoded ? decoded : data->open(); }
   uint64_t size() const { return decoded ? decoded->size() : data->info.size; }
+
+  /// For a reader that finds fewer rows than the index did.
+  [[noreturn]] void refuse_changed_rows() const;
 };
 
 /// Fills in `decoded` where a file needs it. Such a file can be read only from its start.

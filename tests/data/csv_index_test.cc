@@ -102,6 +102,16 @@ TEST(CsvIndex, AnyCutGivesTheCellsAndLinesThatWereWritten) {
   }
 }
 
+TEST(CsvIndex, TheWarningOfSkippedLinesGivesTheCauseAndNoRemedy) {
+  const TempFolder folder;
+  const Dataset data(write_file(folder / "t.csv", "a,b\n1,2\n3\n4,5\n6,7\n"), {.bad_rows = "skip"});
+  std::string said;
+  Resources resources = quietly();
+  resources.on_message = [&](std::string_view line) { said += line; };
+  EXPECT_EQ(data.num_rows(resources), 3U);
+  EXPECT_THAT(said, testing::EndsWith("line 3: found 1 field, but the header has 2."));
+}
+
 TEST(CsvIndex, TheFirstRaggedLineIsNamedForAnyCutAndThreads) {
   const TempFolder folder;
   for (int seed = 0; seed < 100; ++seed) {
