@@ -194,6 +194,10 @@ void read_keys(const Batch& batch, size_t column, Reading reading, uint64_t seed
   }
 }
 
+PieceRange own_pieces(Context& context, const Source& source) {
+  return pieces_of_rank(source, context.comm().rank(), context.comm().size());
+}
+
 Piece rows_of(const Source& source, PieceRange pieces) {
   if (pieces.begin == pieces.end) return {};
   const uint64_t first = source.pieces()[pieces.begin].first_row;
@@ -216,16 +220,18 @@ void survey(Context& context, Source& source, PieceRange pieces,
   // Another pass costs a columnar source nothing, so there most of the memory goes to readers.
   const size_t spare = budget.available() - for_reading;
   const size_t for_samples = source.is_columnar() ? std::min(spare / 3, 72 * kMiB) : spare / 4 * 3;
-  int64_t minus_step = -std::max<int64_t>(
+  int64_t fitting = std::max<int64_t>(
       1, static_cast<int64_t>(for_samples / (room * sizeof(Key) + distinct_bytes + 1)));
-  context.comm().allreduce({&minus_step, 1}, Reduction::kMax);
-  const size_t step = std::min<size_t>(-minus_step, requests.size());
+  context.comm().allreduce({&fitting, 1}, Reduction::kMin);
+  const size_t step = std::min<size_t>(fitting, requests.size());
 
-  const size_t passes = (requests.size() + step - 1) / step;
-  context.progress().begin("Sampling", passes * rows_of(source, pieces).rows, "rows");
+  const size_t passes = divide_up(requests.size(), step);
   const Buffer<Key> samples(budget, step * room, kPurpose);
   const Reservation distinct = budget.reserve(step * distinct_bytes, kPurpose);
   for (size_t first = 0; first < requests.size(); first += step) {
+    context.progress().begin(
+        passes == 1 ? "Sampling" : fmt::format("Sampling, pass {} of {}", first / step + 1, passes),
+        rows_of(source, pieces).rows, "rows");
     const auto some = requests.subspan(first, std::min(step, requests.size() - first));
     std::vector<Collector> collectors(some.size());
     for (size_t i = 0; i < some.size(); ++i) {

@@ -61,6 +61,8 @@ void survey(Context& context, Source& source, PieceRange pieces,
             std::span<const SurveyRequest> requests,
             const std::function<void(size_t request, const ColumnSummary&)>& use);
 
+/// Those that this rank reads.
+PieceRange own_pieces(Context& context, const Source& source);
 /// How many rows `pieces` hold, and the number of the first.
 Piece rows_of(const Source& source, PieceRange pieces);
 

@@ -35,7 +35,7 @@ void inherit(std::string_view name, T Options::* member, Options& options, const
 
 // A window at a time, since its bins are dense.
 void score_table(Context& context, const Forest& forest, Source& source, LabelledRows& table) {
-  const PieceRange own = pieces_of_rank(source, context.comm().rank(), context.comm().size());
+  const PieceRange own = own_pieces(context, source);
   const size_t outputs = forest.initial_scores().size();
   const uint64_t most_rows = kWindowBytes / (forest.bytes_per_row() + outputs * sizeof(float));
   for (PieceRange window{own.begin, own.begin}; window.end < own.end; window.begin = window.end) {

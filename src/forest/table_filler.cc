@@ -108,9 +108,7 @@ class Filler {
                              .on_sparse = std::bind_front(&Filler::see_sparse, this)};
     context_.progress().begin(is_training_ ? "Binning" : "Binning validation data", table_.rows(),
                               "rows");
-    const PieceRange pieces =
-        pieces_of_rank(source_, context_.comm().rank(), context_.comm().size());
-    bin_rows(context_, source_, pieces, data_.features, table_.bins, hooks);
+    bin_rows(context_, source_, own_pieces(context_, source_), data_.features, table_.bins, hooks);
     if (sparse_) sparse_->finish(make_store);
     context_.progress().end();
     if (is_training_) take_names();

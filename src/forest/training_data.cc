@@ -86,19 +86,16 @@ class Reader {
       warn_of_lookalikes(feature.name, feature.categories);
     if (validation_ != nullptr) {
       const Weights weights =
-          roles_.weights ? Weights::measure(context_, *validation_, my_pieces(*validation_),
-                                            validation_->index_of(options_.weights, "weights"))
-                         : Weights();
+          roles_.weights
+              ? Weights::measure(context_, *validation_, own_pieces(context_, *validation_),
+                                 validation_->index_of(options_.weights, "weights"))
+              : Weights();
       fill(*validation_, 1, weights, make_store);
     }
     return std::move(data_);
   }
 
  private:
-  PieceRange my_pieces(const Source& source) const {
-    return pieces_of_rank(source, context_.comm().rank(), context_.comm().size());
-  }
-
   size_t for_reading() const {
     size_t binning = binning_least_memory(roles_.features.size());
     if (!data_.features.empty()) binning = std::max(binning, binning_least_memory(data_.features));
@@ -144,8 +141,8 @@ class Reader {
       context_.budget().require(
           std::max(source_.least_memory() + item_survey_memory(), for_passes()),
           "sample the items");
-      ItemFeatures found =
-          survey_items(context_, source_, my_pieces(source_), column, options_.max_items);
+      ItemFeatures found = survey_items(context_, source_, own_pieces(context_, source_), column,
+                                        options_.max_items);
       warn_of_items(column.name, found);
       std::ranges::move(found.frequent, std::back_inserter(data_.features));
       std::ranges::move(found.rare,
@@ -181,7 +178,7 @@ class Reader {
   }
 
   void add_table(const Source& source, const MakeStore& make_store) {
-    const Piece rows = rows_of(source, my_pieces(source));
+    const Piece rows = rows_of(source, own_pieces(context_, source));
     const BinLayout layout(dense_);
     const size_t index = data_.tables.size();
     const auto make = [&](const std::string& part, size_t row_bytes) {
@@ -242,9 +239,10 @@ class Reader {
         weights_ = Weights::from(options_.weights, summary);
       }
     };
-    survey(context_, source_, my_pieces(source_), requests, use);
+    survey(context_, source_, own_pieces(context_, source_), requests, use);
     share_bins(context_.comm(), plain, found);
-    data_.label = plan_.label ? *plan_.label : label.finish(context_, my_pieces(source_));
+    data_.label =
+        plan_.label ? *plan_.label : label.finish(context_, own_pieces(context_, source_));
     data_.label.objective = plan_.objective;
     data_.label.group = options_.group;
     if (data_.label.is_ranking() || data_.label.predicts_exponent()) data_.label.offset = 0;

@@ -20,10 +20,6 @@
 namespace headrace {
 namespace {
 
-PieceRange own_pieces(Context& context, const Source& source) {
-  return pieces_of_rank(source, context.comm().rank(), context.comm().size());
-}
-
 // A sum over the rows, so that it does not depend on how they come in batches.
 uint64_t digest_of(const ArrayPointer& array, uint64_t first_row) {
   const auto* lists = dynamic_cast<const arrow::ListArray*>(array.get());
