@@ -45,6 +45,20 @@ TEST(Moments, KeepASmallVarianceBesideALargeMean) {
   EXPECT_DOUBLE_EQ(moments.variance(), 0.25);
 }
 
+TEST(Workflow, FitSaysWhatItLearnedFromHowManyRows) {
+  const Dataset data = to_dataset(
+      {{"city", std::vector<std::string>{"a", "b", "a"}}, {"x", std::vector<double>{1, 2, 3}}});
+  std::string log;
+  TrainResources resources;
+  resources.on_message = [&](std::string_view line) { log.append(line).append("\n"); };
+  const Graph ids = Graph({"city"}) >> Op{"Categorify", "{}"};
+  EXPECT_TRUE(
+      Workflow(ids + (Graph({"x"}) >> Op{"Normalize", "{}"})).fit(data, resources).is_fitted());
+  EXPECT_TRUE(mentions(log, "on 3 rows. Learned: Categorify of 'city'; Normalize of 'x'."));
+  EXPECT_TRUE(Workflow(Graph({"x"}) >> Op{"LogOp", "{}"}).fit(data, resources).is_fitted());
+  EXPECT_TRUE(mentions(log, "on 3 rows. It has nothing to learn."));
+}
+
 TEST(Workflow, IsFittedStoredAndServedFromCpp) {
   std::vector<std::string> cities;
   std::vector<double> labels;

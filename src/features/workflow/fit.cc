@@ -253,6 +253,25 @@ void add_served_inputs(Context& context, WorkflowState& state,
   }
 }
 
+// "Fitted the workflow on 1,000 rows. Learned: Categorify of 'a', 'b'; Normalize of 'c'."
+std::string describe_fit(const WorkflowState& state, uint64_t rows) {
+  std::string learned;
+  for (size_t node = 0; node < state.nodes.size(); ++node) {
+    if (state.nodes[node].at("kind") != "op") continue;
+    const std::string start = table_id(node, Origin::kLearned, "");
+    std::vector<std::string> names;
+    for (const auto& [id, table] : state.tables) {
+      if (id.starts_with(start)) names.push_back(id.substr(start.size()));
+    }
+    if (names.empty()) continue;
+    learned += fmt::format("{}{} of {}", learned.empty() ? "" : "; ",
+                           state.nodes[node].at("name").get<std::string>(), quote_list(names, 4));
+  }
+  return fmt::format("Fitted the workflow on {} row{}. {}.", format_count(rows),
+                     rows == 1 ? "" : "s",
+                     learned.empty() ? "It has nothing to learn" : "Learned: " + learned);
+}
+
 WorkflowState fit_in(Context& context, WorkflowState state, const std::shared_ptr<Source>& data,
                      const TrainResources& resources) {
   const Json options = {{"the digest of the workflow", to_hex(hash_bytes(to_text(state.nodes)))}};
@@ -279,6 +298,7 @@ WorkflowState fit_in(Context& context, WorkflowState state, const std::shared_pt
   WorkflowState fitted = plan.described();
   fitted.fit = plan.identify_data(context);
   add_served_inputs(context, fitted, data);
+  context.progress().info(describe_fit(fitted, data->num_rows()));
   return fitted;
 }
 
@@ -299,7 +319,7 @@ Workflow Workflow::fit(const Dataset& data, const TrainResources& resources) con
 Workflow Workflow::fit_schema(const Dataset& data, const Resources& resources) const {
   Context context(resources);
   const auto plan = Plan::check(context, is_fitted() ? *state_ : state_->forgetting(),
-                                data.shared_source(), {.is_fitting = true});
+                                data.shared_source(), kFitting);
   if (is_fitted()) return *this;
   return Workflow(std::make_shared<WorkflowState>(plan->described()));
 }
