@@ -43,7 +43,8 @@ void TreeModel::describe(Json& description) const {
       column["statistics"] = feature.keys.size();
       continue;
     }
-    column["bins"] = std::max(column["bins"].get<size_t>(), feature.bins());
+    // Those of values, and so without kMissingBin.
+    column["bins"] = std::max(column["bins"].get<size_t>(), feature.bins() - 1);
     if (feature.is_item()) column["items"] = column.value("items", 0) + 1;
   }
   for (auto& [name, column] : by_name) description["features"].push_back(std::move(column));

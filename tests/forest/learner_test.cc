@@ -1,6 +1,7 @@
 // The whole learner, on a disk that fails and on several ranks.
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "forest/booster.h"
 #include "forest/forest.h"
@@ -134,6 +135,15 @@ void expect_recovery_from_every_fault(Training& job, std::span<const Fault> faul
       }
     }
   }
+}
+
+TEST(Description, CountsTheBinsOfValuesAndNotThatForMissingOnes) {
+  Training job{to_dataset(make_table(1000, 1)), make_options("answer", 1)};
+  const Json features = Json::parse(job.fit(new_disk()).describe()).at("features");
+  std::map<std::string, int> bins;
+  for (const Json& feature : features) bins[feature.at("name")] = feature.at("bins");
+  EXPECT_EQ(bins.at("time"), 255);
+  EXPECT_EQ(bins.at("city"), 13);  // Twelve categories, and one bin for all others.
 }
 
 TEST(Faults, TrainingThatMeetsOneAtAnyOperationResumesToTheUnbrokenModel) {
