@@ -6,13 +6,13 @@
 #include "core/machine.h"
 #include "core/text.h"
 #include "forest/groups.h"
+#include "forest/judging.h"
 #include "forest/label_totals.h"
 #include "forest/scoring.h"
 
 namespace headrace {
 namespace {
 
-constexpr int kScoreBits = 16;
 constexpr size_t kLeastTreeRoom = 4 * kMiB;
 // With few rows and no L2 penalty, a Newton step on a probability near 0 or 1 has no bound.
 constexpr double kLargestLogitStep = 10;
@@ -72,7 +72,7 @@ size_t bytes_per_worker(const Label& label, const SparseBins* sparse) {
 
 size_t Booster::least_memory(size_t features, const Label& label,
                              const GradientBoostedTreesOptions& options, const SparseBins* sparse) {
-  return Evaluator::memory_bytes(kScoreBits) +
+  return Evaluator::memory_bytes(kJudgingScoreBits) +
          least_for_growing(BinLayout(features), sparse, label.outputs(),
                            grow_options(options, label, 0)) +
          bytes_per_worker(label, sparse) + RowSampler::memory_bytes(sample_rule(options)) +
@@ -101,7 +101,7 @@ Booster::Booster(Context& context, TrainingData& data, const GradientBoostedTree
 
   const size_t spare = budget.available() - least;
   if (!options.metric.empty())
-    evaluator_.emplace(context, data.label, std::vector{options.metric}, kScoreBits);
+    evaluator_.emplace(context, data.label, std::vector{options.metric}, kJudgingScoreBits);
   const SampleRule rule = sample_rule(options);
   // The others need every row's sparse values, group or leaf between two rounds.
   if (rule.share <= kLargestCopiedShare && outputs_ <= kMostCopiedOutputs && sparse == nullptr &&
@@ -171,9 +171,9 @@ void Booster::make_room_for_trees(size_t bytes, size_t trees) {
           bytes / std::max<size_t>(trees, 1) * outputs_ * options_.num_trees.value_or(0);
       budget.require(least + std::max(bytes, whole) / 4 * 5, "hold the trees");
     }
-    int64_t minus_wanted = -static_cast<int64_t>(std::min(wanted, budget.available() - least));
-    context_.comm().allreduce({&minus_wanted, 1}, Reduction::kMax);
-    wanted = -minus_wanted;
+    auto agreed = static_cast<int64_t>(std::min(wanted, budget.available() - least));
+    context_.comm().allreduce({&agreed, 1}, Reduction::kMin);
+    wanted = agreed;
     start_grower(budget.available() - least - wanted, workers);
   }
   const size_t room = room_for_stores();
@@ -280,17 +280,7 @@ double Booster::validate(std::span<const Tree> round) {
   const LabelledRows& table = data_.tables.back();
   BlockStore& scores = *scores_.back();
   if (&table != &training_) add_trees(*tiler_, round, outputs_, table.bins, scores);
-  tiler_->run(table.rows(), LabelledRows::scored_row_bytes(outputs_), [&](const Tile& tile) {
-    if (table.groups) {
-      TileGroups(table, scores, tile)
-          .for_each([&](const ScoredRows& group, size_t, bool is_held_out) {
-            if (is_held_out || &table != &training_) evaluator_->add_group(tile.worker, group);
-          });
-      return;
-    }
-    ScoredTile open = table.read(tile, scores, outputs_);
-    evaluator_->add(tile.worker, open.rows(0, tile.rows), open.held_out());
-  });
+  show_scores(*tiler_, table, scores, outputs_, *evaluator_);
   return validation_value(evaluator_->finish(), history_.metric());
 }
 

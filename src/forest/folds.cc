@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <set>
 
 #include "core/random.h"
 #include "core/text.h"
 #include "features/survey.h"
+#include "forest/groups.h"
 
 namespace headrace {
 namespace {
@@ -15,14 +15,15 @@ namespace {
 constexpr size_t kFewestForChance = 4096;
 constexpr size_t kRowBytes = sizeof(Key) + 1;
 
-std::unique_ptr<BlockStore> read_groups(Context& context, Source& source, const LabelledRows& table,
-                                        const std::string& name) {
+std::unique_ptr<BlockStore> read_validation_groups(Context& context, Source& source,
+                                                   const LabelledRows& table,
+                                                   const std::string& name) {
   source.prepare(context);
   source.load(context);
   const ColumnRequest column{source.index_of(name, "validation_group"), Reading::kText};
   auto groups = context.make_store(table.rows() * sizeof(Key));
   groups->keep_in_memory(0);
-  const PieceRange own = pieces_of_rank(source, context.comm().rank(), context.comm().size());
+  const PieceRange own = own_pieces(context, source);
   context.progress().begin("Reading groups", table.rows(), "rows");
   scan(context, source, own, {&column, 1}, 1, kMaxBatchRows * sizeof(Key),
        [&](const Batch& batch, int) {
@@ -49,23 +50,11 @@ struct Units {
 
   // Sorted, over all ranks. None if there are many.
   std::vector<uint64_t> list_if_few(Context& context) const {
-    std::set<uint64_t> seen;
-    const auto see = [&](size_t, uint64_t unit) {
-      if (seen.size() < kFewestForChance) seen.insert(unit);
+    const auto read = [&](uint64_t first, std::span<Key> units) {
+      for_each(first, units.size(), [&](size_t row, uint64_t unit) { units[row] = unit; });
     };
-    for (uint64_t first = 0; first < table.rows() && seen.size() < kFewestForChance;
-         first += kMaxBatchRows) {
-      context.check_stop();
-      for_each(first, std::min<uint64_t>(kMaxBatchRows, table.rows() - first), see);
-    }
-    ByteWriter out;
-    out.put(std::vector(seen.begin(), seen.end()));
-    for (const std::string& bytes : context.comm().allgather(out.bytes())) {
-      for (const auto unit : ByteReader(bytes, "A worker's groups").get_vector<uint64_t>())
-        see(0, unit);
-    }
-    if (seen.size() == kFewestForChance) return {};
-    return {seen.begin(), seen.end()};
+    return distinct_if_few(context, table.rows(), kFewestForChance, read)
+        .value_or(std::vector<Key>());
   }
 };
 
@@ -76,7 +65,7 @@ DealtFolds deal_into_folds(Context& context, Source& source, const TrainingData&
   const LabelledRows& table = data.tables[0];
   const bool by_column = !options.validation_group.empty();
   const std::string& name = by_column ? options.validation_group : options.group;
-  const auto read = by_column ? read_groups(context, source, table, name) : nullptr;
+  const auto read = by_column ? read_validation_groups(context, source, table, name) : nullptr;
   // Step 0 is that of the rows which are held out for early stopping.
   const Units units{table, by_column ? read.get() : table.groups.get(),
                     random_key(options.seed, Purpose::kValidation, 1)};

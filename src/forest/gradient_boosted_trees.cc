@@ -7,6 +7,7 @@
 #include "forest/booster.h"
 #include "forest/groups.h"
 #include "forest/init_forest.h"
+#include "forest/judging.h"
 #include "forest/preparation.h"
 #include "forest/scoring.h"
 #include "forest/shared_rows.h"
@@ -241,7 +242,7 @@ class BoostingTrainer final : public Trainer {
     const size_t each = (label.is_ranking() ? kGroupPassBytes : 0) +
                         (table.bins.sparse ? table.bins.sparse->bytes_per_worker() : 0);
     Budget& budget = context_.budget();
-    Evaluator evaluator(context_, label, reported_metrics(label), kFoldScoreBits);
+    Evaluator evaluator(context_, label, reported_metrics(label), kJudgingScoreBits);
     Tiler tiler(context_, budget.available() / 4,
                 std::max(scoring_row_bytes(table.bins.layout.row_bytes()), scored_bytes));
     tiler.limit_workers(context_.workers_within(budget.available() / 2, each));
@@ -250,16 +251,7 @@ class BoostingTrainer final : public Trainer {
     scores->keep_in_memory(budget.available() / 2);
     fill_scores(tiler, initial, table.rows(), *scores);
     add_trees(tiler, trees, outputs, table.bins, *scores);
-    tiler.run(table.rows(), scored_bytes, [&](const Tile& tile) {
-      if (table.groups) {
-        TileGroups(table, *scores, tile).for_each([&](const ScoredRows& group, size_t, bool is_in) {
-          if (is_in) evaluator.add_group(tile.worker, group);
-        });
-        return;
-      }
-      ScoredTile open = table.read(tile, *scores, outputs);
-      evaluator.add(tile.worker, open.rows(0, tile.rows), open.held_out());
-    });
+    show_scores(tiler, table, *scores, outputs, evaluator);
     return evaluator.finish();
   }
 

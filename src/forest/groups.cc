@@ -177,24 +177,34 @@ class Regrouper {
 
 }  // namespace
 
-bool has_few_groups(Context& context, const TrainingData& data) {
-  const LabelledRows& table = data.tables[0];
+std::optional<std::vector<Key>> distinct_if_few(Context& context, uint64_t rows, size_t many,
+                                                const ReadRowKeys& read) {
   std::set<Key> seen;
-  for (uint64_t first = 0; first < table.rows() && seen.size() < kFewestGroupsToSplit;
-       first += kMaxBatchRows) {
+  const auto see = [&](std::span<const Key> keys) {
+    for (size_t i = 0; i < keys.size() && seen.size() < many; ++i) seen.insert(keys[i]);
+  };
+  std::vector<Key> keys;
+  for (uint64_t first = 0; first < rows && seen.size() < many; first += keys.size()) {
     context.check_stop();
-    const size_t rows = std::min<uint64_t>(kMaxBatchRows, table.rows() - first);
-    const auto groups = table.groups->read<Key>(first, rows);
-    for (size_t row = 0; row < rows && seen.size() < kFewestGroupsToSplit; ++row)
-      seen.insert(groups.get()[row]);
+    keys.resize(std::min<uint64_t>(kMaxBatchRows, rows - first));
+    read(first, keys);
+    see(keys);
   }
   ByteWriter out;
   out.put(std::vector(seen.begin(), seen.end()));
   for (const std::string& bytes : context.comm().allgather(out.bytes())) {
-    for (const Key group : ByteReader(bytes, "A worker's groups").get_vector<Key>())
-      seen.insert(group);
+    see(ByteReader(bytes, "A worker's groups").get_vector<Key>());
   }
-  return seen.size() < kFewestGroupsToSplit;
+  if (seen.size() == many) return std::nullopt;
+  return std::vector(seen.begin(), seen.end());
+}
+
+bool has_few_groups(Context& context, const TrainingData& data) {
+  const LabelledRows& table = data.tables[0];
+  const auto read = [&](uint64_t first, std::span<Key> keys) {
+    std::copy_n(table.groups->read<Key>(first, keys.size()).get(), keys.size(), keys.begin());
+  };
+  return distinct_if_few(context, table.rows(), kFewestGroupsToSplit, read).has_value();
 }
 
 void sort_by_group(Context& context, TrainingData& data) {

@@ -2,11 +2,18 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "forest/training_data.h"
 #include "model/ranking.h"
 
 namespace headrace {
+
+/// Fills `keys` for this rank's rows from `first` on.
+using ReadRowKeys = std::function<void(uint64_t first, std::span<Key> keys)>;
+/// The distinct keys of all ranks' `rows`, sorted, or nothing if there are `many` or more.
+std::optional<std::vector<Key>> distinct_if_few(Context& context, uint64_t rows, size_t many,
+                                                const ReadRowKeys& read);
 
 /// Whether the training table, before it is sorted, has too few for a tenth to judge by.
 bool has_few_groups(Context& context, const TrainingData& data);

@@ -107,9 +107,9 @@ Grower::Plan Grower::plan(size_t memory) {
   const size_t kept = std::min((memory - std::min(memory, slots * slot_bytes)) / histogram_bytes,
                                parents * shapes_.size());
   // Ranks must agree on which nodes each pass builds.
-  std::array least = {-static_cast<int64_t>(slots), -static_cast<int64_t>(kept)};
-  context_.comm().allreduce(least, Reduction::kMax);
-  return {static_cast<size_t>(-least[0]), static_cast<size_t>(-least[0] - least[1])};
+  std::array least = {static_cast<int64_t>(slots), static_cast<int64_t>(kept)};
+  context_.comm().allreduce(least, Reduction::kMin);
+  return {static_cast<size_t>(least[0]), static_cast<size_t>(least[0] + least[1])};
 }
 
 void Grower::start_tree(const TreeGradients& gradients, uint64_t index) {

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "forest/float_order.h"
+
 namespace headrace {
 namespace {
 
@@ -12,16 +14,6 @@ constexpr size_t kWaveLeaves = 256;
 constexpr size_t kCells = 256;
 constexpr float kWeightUnits = 0x1p28F;  // Leaves room for 2^35 rows.
 constexpr std::string_view kPurpose = "fit the leaves";
-
-// Keeps the order of floats.
-uint32_t ordered(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value + 0.0F);
-  return (bits >> 31) != 0 ? ~bits : bits | 1U << 31;
-}
-
-float from_ordered(uint32_t key) {
-  return std::bit_cast<float>((key >> 31) != 0 ? key ^ 1U << 31 : ~key);
-}
 
 }  // namespace
 
@@ -73,7 +65,7 @@ void LeafFitter::select_quantiles(const Wave& wave, std::span<double> values) {
   for (int shift = 24; shift >= 0; shift -= 8) {
     std::ranges::fill(cells, 0);
     for_each_row(wave, [&](int worker, size_t leaf, float residual, float weight) {
-      const uint64_t key = ordered(residual) >> shift;
+      const uint64_t key = to_ordered(residual + 0.0F) >> shift;  // Makes -0 into 0.
       if (key / kCells != prefixes[leaf]) return;
       cells[worker * size + leaf * kCells + key % kCells] +=
           static_cast<int64_t>(weight * kWeightUnits);

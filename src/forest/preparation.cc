@@ -28,8 +28,8 @@ TrainingData prepare_rows(Context& context, const Dataset& data, const Dataset* 
 
 void hold_out_rows(Context& context, TrainingData& data, const LearnerOptions& options) {
   LabelledRows& table = data.tables[0];
-  if (options.validation_ratio.value_or(0) == 0 || table.held_out) return;
   const double ratio = options.validation_ratio.value_or(0);
+  if (ratio == 0 || table.held_out) return;
   constexpr size_t kRowBytes = sizeof(Key) + 1;
   data.make_room(context, Tiler::least_memory(kRowBytes));
   Tiler tiler(context, context.budget().available() / 8, kRowBytes);

@@ -11,9 +11,6 @@
 
 namespace headrace {
 
-/// For the Evaluator of a fold, as for that of validation.
-constexpr int kFoldScoreBits = 16;
-
 class SharedRows {
  public:
   /// Bins the rows, unless a cache has them. Throws ResourceError first if the budget is too small

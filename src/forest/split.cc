@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "core/math.h"
+#include "forest/float_order.h"
 #include "forest/split_kernels.h"
 
 namespace headrace {
@@ -25,12 +26,6 @@ constexpr double kChanceGainPerLevel = 0.8;
 double unsplit_score(const SplitRules& rules, const Sums& total) {
   const double weight = static_cast<double>(total.hessian) + rules.l2;
   return rules.score(total) + (weight > 0 ? 4 * static_cast<double>(total.rows) / weight : 0);
-}
-
-// Keeps the order of floats, in the top 24 bits.
-uint32_t sort_key(double value, size_t bin) {
-  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
-  return (((bits >> 31) != 0 ? ~bits : bits | 1U << 31) & ~0xFFU) | static_cast<uint32_t>(bin);
 }
 
 inline Sums own_sums(const FeatureHistogram& cumulative, size_t bin) {
@@ -103,7 +98,8 @@ void SplitFinder::consider_categories(const SplitRules& rules, uint32_t index, s
     const Sums own = own_sums(histogram, bin);
     const auto weight = static_cast<double>(own.hessian);
     const double per_weight = 1 / (weight + smoothing);
-    order[levels] = sort_key((static_cast<double>(own.gradient) - mean * weight) * per_weight, bin);
+    order[levels] =
+        bin_sort_key((static_cast<double>(own.gradient) - mean * weight) * per_weight, bin);
     levels += own.rows > 0 ? 1 : 0;
     free_levels += weight * per_weight;
   }

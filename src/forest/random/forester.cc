@@ -5,6 +5,7 @@
 
 #include "core/machine.h"
 #include "core/text.h"
+#include "forest/judging.h"
 #include "forest/random/gathered_table.h"
 #include "runtime/manifest.h"
 #include "runtime/ranks.h"
@@ -12,7 +13,6 @@
 namespace headrace {
 namespace {
 
-constexpr int kScoreBits = 16;
 // Measuring a row costs half as much as growing a tree on it, so the history watches only so many.
 constexpr double kWatchedRows = 50'000;
 // A part of a checkpoint that has reached this size is never written again.
@@ -33,7 +33,7 @@ std::string part_name(size_t first_tree) { return fmt::format("trees_{}", first_
 }  // namespace
 
 size_t Forester::least_memory(size_t features, size_t outputs, const RandomForestOptions& options) {
-  return Evaluator::memory_bytes(kScoreBits) + bookkeeping_bytes(outputs, options) +
+  return Evaluator::memory_bytes(kJudgingScoreBits) + bookkeeping_bytes(outputs, options) +
          Tiler::least_memory(widest_row(features, outputs)) +
          TreeNursery::least_memory(features, std::max<size_t>(features, 1), outputs);
 }
@@ -61,10 +61,10 @@ Forester::Forester(Context& context, const TrainingData& data, const RandomFores
   tiler_.emplace(context, Tiler::least_memory(widest) + (budget.available() - least) / 8, widest);
   reservation_ = budget.reserve(bookkeeping_bytes(rules_.outputs, options), "train");
   if (!options.metric.empty()) {
-    evaluator_.emplace(context, data.label, std::vector{options.metric}, kScoreBits);
+    evaluator_.emplace(context, data.label, std::vector{options.metric}, kJudgingScoreBits);
   }
   if (!options.metric.ends_with("auc")) {
-    for_areas_ = budget.reserve(Evaluator::memory_bytes(kScoreBits), "train");
+    for_areas_ = budget.reserve(Evaluator::memory_bytes(kJudgingScoreBits), "train");
   }
   bagger_.emplace(context, *tiler_, data, options, rules_);
 
@@ -130,7 +130,7 @@ std::map<std::string, double> Forester::out_of_bag_metrics() {
   if (!Bagger::leaves_rows_out(options_)) return {};
   evaluator_.reset();
   for_areas_ = {};
-  Evaluator evaluator(context_, data_.label, reported_metrics(data_.label), kScoreBits);
+  Evaluator evaluator(context_, data_.label, reported_metrics(data_.label), kJudgingScoreBits);
   votes_.front().show(*tiler_, evaluator, false, 1);
   return evaluator.finish();
 }

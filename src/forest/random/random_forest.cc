@@ -4,6 +4,7 @@
 
 #include "core/options.h"
 #include "core/text.h"
+#include "forest/judging.h"
 #include "forest/preparation.h"
 #include "forest/random/averaged_trees.h"
 #include "forest/random/forester.h"
@@ -56,8 +57,7 @@ ModelInfo info_of(const RandomForestOptions& options, const TrainingData& data,
   return info;
 }
 
-void report(Progress& progress, const ModelInfo& info, const AveragedTrees::Metrics& out_of_bag,
-            bool validates) {
+void report(Progress& progress, const ModelInfo& info, const Metrics& out_of_bag, bool validates) {
   for (const auto& [metric, values] : info.history) {
     if (!validates) break;
     if (std::isnan(values.back())) {
@@ -156,7 +156,7 @@ class ForestTrainer final : public Trainer {
   Metrics measure(const TrainingData& data, const LabelledRows& table, const TreeFile& trees) {
     Budget& budget = context_.budget();
     const Reservation mapped = budget.reserve(trees.largest_bytes(), "hold a tree");
-    Evaluator evaluator(context_, data.label, reported_metrics(data.label), kFoldScoreBits);
+    Evaluator evaluator(context_, data.label, reported_metrics(data.label), kJudgingScoreBits);
     Tiler tiler(context_, budget.available() / 4,
                 UnseenVotes::tile_row_bytes(data.features.size(), data.label.outputs()));
     // With no bagger, every row gets every vote. Only those of the fold are looked at.
@@ -211,7 +211,7 @@ Model RandomForest::fit(Context& context, const Dataset& data, const Dataset* va
                  data_identity(binned));
 
   ModelInfo info = info_of(options, binned, forester);
-  AveragedTrees::Metrics out_of_bag = forester.out_of_bag_metrics();
+  Metrics out_of_bag = forester.out_of_bag_metrics();
   report(context.progress(), info, out_of_bag, forester.validates());
   const auto forest = AveragedTrees::make(context, std::move(info), std::move(binned.features),
                                           forester.take_trees(), std::move(out_of_bag));

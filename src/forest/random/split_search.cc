@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "forest/float_order.h"
+
 namespace headrace {
 namespace {
 
@@ -16,12 +18,6 @@ constexpr double kChanceGainPerCategory = 1;
 // A split that gains less than its charge is still better than none.
 constexpr double kLeastMerit = 1e-3;
 constexpr size_t kMostOrders = 4;
-
-// Keeps the order of floats, in the top 24 bits.
-uint32_t sort_key(double value, size_t index) {
-  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
-  return (((bits >> 31) != 0 ? ~bits : bits | 1U << 31) & ~0xFFU) | static_cast<uint32_t>(index);
-}
 
 // Fills `out` from both ends, which needs no branch and keeps each side's rows in an order.
 template <class GoesRight>
@@ -166,7 +162,7 @@ void SplitSearch::consider_categories(uint32_t feature, std::span<const FilledBi
     const auto value = static_cast<double>(
         rules_.by_class() ? by_class_[bins[i].bin * means_.size() + slot] : bins[i].value);
     const auto weight = static_cast<double>(bins[i].weight);
-    order[i] = sort_key((value - means_[slot] * weight) / (weight + smoothing), i);
+    order[i] = bin_sort_key((value - means_[slot] * weight) / (weight + smoothing), i);
   }
   (*sorter_)(order.data(), bins.size(), hwy::SortAscending());
   for (size_t i = 0; i < bins.size(); ++i) sorted_[i] = bins[order[i] & 0xFF];
