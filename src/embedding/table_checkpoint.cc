@@ -80,11 +80,7 @@ class TableCheckpoint::Impl {
     return extras;
   }
 
-  std::vector<uint64_t> generations() const {
-    std::vector<uint64_t> kept = list_generations(*files_, folder_);
-    std::ranges::reverse(kept);
-    return kept;
-  }
+  std::vector<uint64_t> generations() const { return generations_oldest_first(*files_, folder_); }
 
  private:
   Context& context() const {

@@ -137,14 +137,19 @@ std::vector<std::string> StoredTables::names() const {
   return names;
 }
 
+std::vector<uint64_t> generations_oldest_first(FileSystem& files, const std::string& folder) {
+  std::vector<uint64_t> kept = list_generations(files, folder);
+  std::ranges::reverse(kept);
+  return kept;
+}
+
 bool use_tables(FileSystem& files, const std::string& folder, std::optional<uint64_t> generation,
                 Progress& progress, const std::function<void(const StoredTables&)>& use) {
   const auto use_manifest = [&](uint64_t number, const Json& manifest) {
     use(StoredTables(manifest, number, folder));
   };
   if (generation) {
-    std::vector<uint64_t> kept = list_generations(files, folder);
-    std::ranges::reverse(kept);
+    const std::vector<uint64_t> kept = generations_oldest_first(files, folder);
     if (std::ranges::count(kept, *generation) == 0) {
       fail<SnapshotError>("{} has no generation {}. It has: {}.", quote(folder), *generation,
                           kept.empty() ? "none" : to_text(Json(kept)));
@@ -317,8 +322,7 @@ std::shared_ptr<Table> load_table(std::string path, const EmbeddingResources& re
 Json describe_tables(FileSystem& files, const std::string& folder, const Resources& resources) {
   Json described;
   const auto describe = [&](const StoredTables& stored) {
-    std::vector<uint64_t> kept = list_generations(files, folder);
-    std::ranges::reverse(kept);
+    const std::vector<uint64_t> kept = generations_oldest_first(files, folder);
     described = {{"kind", kTablesKind.name},        {"format_version", kTablesKind.version},
                  {"generation", stored.generation}, {"generations", kept},
                  {"extras", Json::array()},         {"tables", Json::object()}};

@@ -59,6 +59,8 @@ struct StoredTables {
   std::map<std::string, StoredPart> extras;
 };
 
+std::vector<uint64_t> generations_oldest_first(FileSystem& files, const std::string& folder);
+
 /// Calls `use` on that generation or else on the newest for which it throws no Damage, and warns of
 /// those that it passes over. Returns false if the folder has had no save.
 bool use_tables(FileSystem& files, const std::string& folder, std::optional<uint64_t> generation,

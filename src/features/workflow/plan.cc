@@ -20,6 +20,23 @@ Json describe_type(const TypePointer& type) {
   return {{"type", name_of_type(*item_type_of(type))}, {"is_list", is_list(*type)}};
 }
 
+// The names among `candidates` that `pattern` stands for. Throws a DataError if there are none.
+std::vector<std::string> match_names(const std::string& pattern,
+                                     const std::vector<std::string>& candidates,
+                                     std::string_view place) {
+  if (std::ranges::count(candidates, pattern) > 0) return {pattern};
+  std::vector<std::string> found;
+  std::ranges::copy_if(candidates, std::back_inserter(found),
+                       [&](const std::string& name) { return matches(pattern, name); });
+  if (!found.empty()) return found;
+  const std::string hint = suggest(pattern, candidates);
+  fail<DataError>(
+      "The workflow names {}, but there is no such column in {}.{}", quote(pattern), place,
+      hint.empty()
+          ? fmt::format(" It has {}.", candidates.empty() ? "no columns" : quote_list(candidates))
+          : hint);
+}
+
 // A pattern by itself gives a group for each column, and one within a group adds to that.
 template <class Match>
 Graph::Groups expand(const Graph::Groups& groups, Match match) {
@@ -91,22 +108,6 @@ std::string digest_of_column(Context& context, const std::shared_ptr<Source>& da
 }
 
 }  // namespace
-
-std::vector<std::string> match_names(const std::string& pattern,
-                                     const std::vector<std::string>& candidates,
-                                     std::string_view place) {
-  if (std::ranges::count(candidates, pattern) > 0) return {pattern};
-  std::vector<std::string> found;
-  std::ranges::copy_if(candidates, std::back_inserter(found),
-                       [&](const std::string& name) { return matches(pattern, name); });
-  if (!found.empty()) return found;
-  const std::string hint = suggest(pattern, candidates);
-  fail<DataError>(
-      "The workflow names {}, but there is no such column in {}.{}", quote(pattern), place,
-      hint.empty()
-          ? fmt::format(" It has {}.", candidates.empty() ? "no columns" : quote_list(candidates))
-          : hint);
-}
 
 std::shared_ptr<Plan> Plan::check(Context& context, WorkflowState state,
                                   std::shared_ptr<Source> data, const BindOptions& options) {

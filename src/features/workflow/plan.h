@@ -107,9 +107,4 @@ class Plan {
   std::mutex mutex_;
 };
 
-/// The names among `candidates` that `pattern` stands for. Throws a DataError if there are none.
-std::vector<std::string> match_names(const std::string& pattern,
-                                     const std::vector<std::string>& candidates,
-                                     std::string_view place);
-
 }  // namespace headrace

@@ -7,16 +7,11 @@
 #include "data/visit.h"
 #include "features/value_counts.h"
 #include "features/workflow/ops/constant.h"
+#include "features/workflow/ops/notes.h"
 #include "storage/sorter.h"
 
 namespace headrace {
 namespace {
-
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
-// JSON has no NaN.
-Json or_null(double x) { return std::isnan(x) ? Json() : Json(x); }
-double or_nan(const Json& json) { return json.is_null() ? kNaN : json.get<double>(); }
 
 template <class Function>
 ItemKernel on_numbers(const TypePointer& type, const Function& function) {
@@ -134,7 +129,7 @@ void fill_median(OpScope& scope) {
     const TablePointer table = learn_from_counts(scope, column, [](const KeyCounts& counts) {
       return Json{{"median", or_null(quantiles(counts, std::array{0.5})[0])}};
     });
-    const double median = table ? or_nan(table->note().at("median")) : kNaN;
+    const double median = table ? or_nan(table->note().at("median")) : kNoNumber;
     const TypePointer type =
         scope.type(column)->id() == arrow::Type::FLOAT ? arrow::float32() : arrow::float64();
     scope.give(scope.map(column, type, std::isnan(median),
@@ -188,7 +183,7 @@ void check_clip(const Json& node) {
 }
 
 double log_of_one_more(double x) {
-  if (std::isnan(x) || x < -1) return kNaN;
+  if (std::isnan(x) || x < -1) return kNoNumber;
   if (x == -1 || std::isinf(x)) return x * std::numeric_limits<double>::infinity();
   return std::abs(x) < 1e-5 ? x - x * x / 2 : portable_log(1 + x);
 }
@@ -223,7 +218,7 @@ void normalize(OpScope& scope) {
     scope.require(column, Wanted::kNumbers, Lists::kToo);
     const TablePointer table = learn_moments(scope, column);
     const auto learned = [&](const char* name) {
-      return table ? or_nan(table->note().at(name)) : kNaN;
+      return table ? or_nan(table->note().at(name)) : kNoNumber;
     };
     const double start = learned(kByRange ? "min" : "mean");
     const double scale = kByRange ? learned("max") - start : learned("std");

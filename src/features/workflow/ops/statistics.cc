@@ -2,12 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "features/workflow/ops/notes.h"
 #include "features/workflow/scope.h"
 
 namespace headrace {
 namespace {
-
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // A value of `table` has a double for each column and then, if there are folds, as many for each.
 struct NumbersByKey {
@@ -101,7 +100,7 @@ struct TargetEncoder {
       out.add(key, bytes_of(encodings));
     });
     Json note = {{"forms", coding.forms()}};
-    for (const double mean : means) note["means"].push_back(std::isnan(mean) ? Json() : Json(mean));
+    for (const double mean : means) note["means"].push_back(or_null(mean));
     return out.finish(std::move(note));
   }
 };
@@ -135,7 +134,7 @@ void target_encoding(OpScope& scope) {
       const std::string name = names.is_null() ? fmt::format("TE_{}_{}", keys.name, target.name)
                                                : names[given++].get<std::string>();
       lookup.columns.push_back({name, type_named(scope.text("out_dtype")), mean.is_null()});
-      lookup.unseen.push_back(mean.is_null() ? kNaN : mean.get<double>());
+      lookup.unseen.push_back(or_nan(mean));
     }
     lookup.give(scope, keys.column);
   }
@@ -174,7 +173,7 @@ void join_groupby(OpScope& scope) {
         lookup.columns.push_back(
             {fmt::format("{0}{3}{1}{3}{2}", keys.name, measure.name, stat, separator),
              is_wide ? arrow::float64() : arrow::float32()});
-        lookup.unseen.push_back(kNaN);
+        lookup.unseen.push_back(kNoNumber);
       }
     }
     lookup.give(scope, keys.column);
