@@ -14,7 +14,6 @@ void bind_dataset(nb::module_& module);
 void bind_device(nb::module_& module);
 void bind_device_table(nb::module_& module);
 void bind_embedding(nb::module_& module);
-void bind_ensemble(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_job(nb::module_& module);
 void bind_launch(nb::module_& module);

@@ -5,6 +5,8 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
+#include <type_traits>
 
 #include "convert.h"
 #include "headrace/resources.h"
@@ -43,5 +45,23 @@ enum class OnTerminate : uint8_t { kEndAtOnce, kStopFirst };
 /// `more_stops` are set along with that of `resources`, and cleared afterwards.
 void supervise(Resources& resources, OnTerminate on_terminate, const std::function<void()>& work,
                const std::vector<std::atomic<bool>*>& more_stops = {});
+
+template <class Work>
+concept GivesResult = !std::is_void_v<std::invoke_result_t<const Work&>>;
+
+/// The same two, for work with a result, which must hold no Python object.
+template <GivesResult Work>
+auto without_gil(const Work& work) {
+  std::optional<decltype(work())> result;
+  without_gil([&] { result.emplace(work()); });
+  return std::move(result).value();
+}
+
+template <GivesResult Work>
+auto supervise(Resources& resources, OnTerminate on_terminate, const Work& work) {
+  std::optional<decltype(work())> result;
+  supervise(resources, on_terminate, [&] { result.emplace(work()); });
+  return std::move(result).value();
+}
 
 }  // namespace headrace::python

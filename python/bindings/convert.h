@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/json.h"
+#include "core/options.h"
 
 namespace headrace::python {
 
@@ -25,6 +25,11 @@ nb::list to_str_list(const std::vector<std::string>& items);
 
 /// Takes None, bool, int, float, str, and lists and dicts of them.
 Json to_json(nb::handle value);
+
+template <class O>
+O options_of(const nb::dict& keywords) {
+  return options_from_json<O>(to_json(keywords));
+}
 
 /// Makes the errors of error.h arrive as the classes of the same names in `headrace._errors`.
 void translate_errors();

@@ -12,56 +12,45 @@ namespace headrace::python {
 namespace {
 
 Dataset open_paths(const nb::list& paths, const nb::dict& keywords) {
-  const auto options = options_from_json<ReadOptions>(to_json(keywords));
+  const auto options = options_of<ReadOptions>(keywords);
   const std::vector<std::string> names = to_bytes_list(paths);
-  std::optional<Dataset> data;
-  without_gil([&] { data.emplace(names, options); });
-  return *data;
+  return without_gil([&] { return Dataset(names, options); });
 }
 
 // On the caller's thread, to which a producer such as a database cursor may be tied.
 Dataset open_stream(nb::handle capsule) {
   auto* stream = open_capsule<ArrowArrayStream>(capsule);
-  std::optional<Dataset> data;
-  without_gil([&] { data = Dataset::from_arrow(stream); });
-  return *data;
+  return without_gil([&] { return Dataset::from_arrow(stream); });
 }
 
 uint64_t num_rows(const Dataset& data) {
   Resources resources;
-  uint64_t rows = 0;
-  supervise(resources, OnTerminate::kEndAtOnce, [&] { rows = data.num_rows(resources); });
-  return rows;
+  return supervise(resources, OnTerminate::kEndAtOnce, [&] { return data.num_rows(resources); });
 }
 
 nb::dict schema(const Dataset& data) {
   Resources resources;
-  std::vector<Column> columns;
-  supervise(resources, OnTerminate::kEndAtOnce, [&] { columns = data.schema(resources); });
+  const auto columns =
+      supervise(resources, OnTerminate::kEndAtOnce, [&] { return data.schema(resources); });
   nb::dict types;
   for (const Column& column : columns) types[to_str(column.name)] = to_str(to_string(column.type));
   return types;
 }
 
 nb::str describe(const Dataset& data, const nb::dict& keywords) {
-  auto resources = options_from_json<Resources>(to_json(keywords));
-  std::string text;
-  supervise(resources, OnTerminate::kEndAtOnce, [&] { text = data.describe(resources); });
-  return to_str(text);
+  auto resources = options_of<Resources>(keywords);
+  return to_str(
+      supervise(resources, OnTerminate::kEndAtOnce, [&] { return data.describe(resources); }));
 }
 
 // These two look up names, which may read footers.
 Dataset select_view(const Dataset& data, const nb::list& columns) {
   const std::vector<std::string> names = to_bytes_list(columns);
-  std::optional<Dataset> view;
-  without_gil([&] { view = data.select(names); });
-  return *view;
+  return without_gil([&] { return data.select(names); });
 }
 
 Dataset filter(const Dataset& data, const Expression& condition) {
-  std::optional<Dataset> view;
-  without_gil([&] { view = data.filter(condition); });
-  return *view;
+  return without_gil([&] { return data.filter(condition); });
 }
 
 nb::list split_views(const Dataset& data, const nb::list& fractions, uint64_t seed) {
@@ -101,7 +90,7 @@ struct WriteKeywords : WriteOptions, WriteResources {
 };
 
 void to_parquet(const Dataset& data, nb::handle path, const nb::dict& keywords) {
-  auto given = options_from_json<WriteKeywords>(to_json(keywords));
+  auto given = options_of<WriteKeywords>(keywords);
   const std::string folder = to_bytes(path);
   supervise(given, OnTerminate::kEndAtOnce, [&] { data.to_parquet(folder, given, given); });
 }

@@ -78,7 +78,7 @@ struct PythonTable {
   std::optional<EmbeddingTable> table;
 
   EmbeddingResources resources_from(const nb::dict& keywords) const {
-    auto resources = options_from_json<EmbeddingResources>(to_json(keywords));
+    auto resources = options_of<EmbeddingResources>(keywords);
     // Only this thread knows which GPU is the current one.
     if (const Device* device = find_device(resources.device)) {
       resources.device = "cuda:" + std::to_string(device->index());
@@ -90,9 +90,7 @@ struct PythonTable {
 
   template <class Get>
   auto ask(Get get) {
-    std::invoke_result_t<Get, EmbeddingTable&> answer{};
-    without_gil([&] { answer = std::invoke(get, *table); });
-    return answer;
+    return without_gil([&] { return std::invoke(get, *table); });
   }
 };
 
@@ -193,8 +191,7 @@ class PythonCheckpoint {
   uint64_t save(const nb::dict& given, bool incremental) {
     TableCheckpoint::Extras extras;
     for (const auto [label, value] : given) {
-      const auto bytes = nb::cast<nb::bytes>(value);
-      extras[to_bytes(label)].assign(bytes.c_str(), bytes.size());
+      extras[to_bytes(label)] = view_of(nb::cast<nb::bytes>(value));
     }
     uint64_t generation = 0;
     run_long(wires_, [&] { generation = checkpoint_->save(extras, incremental); });
@@ -207,15 +204,12 @@ class PythonCheckpoint {
     run_long(wires_, [&] { extras = checkpoint_->restore(generation); });
     if (!extras) return nb::none();
     nb::dict found;
-    for (const auto& [label, bytes] : *extras) {
-      found[to_str(label)] = nb::bytes(bytes.data(), bytes.size());
-    }
+    for (const auto& [label, bytes] : *extras) found[to_str(label)] = to_python(bytes);
     return found;
   }
 
   nb::str generations() {
-    std::vector<uint64_t> kept;
-    without_gil([&] { kept = checkpoint_->generations(); });
+    const auto kept = without_gil([&] { return checkpoint_->generations(); });
     return to_str(to_text(Json(kept)));
   }
 

@@ -11,12 +11,10 @@ namespace {
 template <class Use>
 auto with_files(nb::handle given, Use use) {
   std::string path = to_bytes(given);
-  decltype(use(std::declval<FileSystem&>(), path)) result{};
-  without_gil([&] {
+  return without_gil([&] {
     const auto files = file_system_for(path);
-    result = use(*files, path);
+    return use(*files, path);
   });
-  return result;
 }
 
 const char* name_of(FileInfo::Kind kind) {
@@ -42,7 +40,7 @@ nb::bytes read_file(nb::handle path) {
 }
 
 void remove_path(nb::handle path) {
-  with_files(path, [](auto& files, auto& name) { return files.remove(name), true; });
+  with_files(path, [](auto& files, auto& name) { files.remove(name); });
 }
 
 bool is_locked(nb::handle path) {

@@ -99,16 +99,13 @@ nb::object wrap(std::shared_ptr<Job> job) {
 }
 
 nb::object join() {
-  std::shared_ptr<Job> job;
   Resources resources;
-  supervise(resources, OnTerminate::kEndAtOnce, [&] { job = Job::join(resources.stop); });
-  return wrap(job);
+  return wrap(
+      supervise(resources, OnTerminate::kEndAtOnce, [&] { return Job::join(resources.stop); }));
 }
 
 nb::object current() {
-  std::shared_ptr<Job> job;
-  without_gil([&] { job = Job::current(); });
-  return wrap(job);
+  return wrap(without_gil([&] { return Job::current(); }));
 }
 
 void leave(nb::handle failure) {

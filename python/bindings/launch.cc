@@ -109,9 +109,7 @@ nb::tuple deputize(const nb::dict& keywords, const nb::list& command, const nb::
 }
 
 nb::bytes fetch() {
-  std::string task;
-  without_gil([&] { task = fetch_task(); });
-  return to_python(task);
+  return to_python(without_gil([&] { return fetch_task(); }));
 }
 
 void hand_in_result(const nb::bytes& result) {

@@ -52,8 +52,8 @@ nb::dict to_arrays(std::vector<Tensor>& tensors) {
 class PythonLoader {
  public:
   PythonLoader(const Dataset& data, const nb::dict& options, const nb::dict& keywords) {
-    auto resources = options_from_json<LoaderResources>(to_json(keywords));
-    const auto checked = options_from_json<LoaderOptions>(to_json(options));
+    auto resources = options_of<LoaderResources>(keywords);
+    const auto checked = options_of<LoaderOptions>(options);
     // Any scan happens here, where Ctrl-C can stop it.
     Resources scanning = static_cast<const Resources&>(resources);
     supervise(scanning, OnTerminate::kEndAtOnce, [&] { data.num_rows(scanning); });
@@ -92,9 +92,7 @@ class PythonLoader {
 };
 
 nb::str state(PythonLoader& self) {
-  std::string text;
-  without_gil([&] { text = self.loader().state(); });
-  return to_str(text);
+  return to_str(without_gil([&] { return self.loader().state(); }));
 }
 
 void restore(PythonLoader& self, nb::handle state) {

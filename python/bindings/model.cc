@@ -5,17 +5,13 @@
 #include "call.h"
 #include "catalog/catalog.h"
 #include "core/options.h"
+#include "headrace/ensemble.h"
 #include "model/learner.h"
 #include "model/predictor.h"
 #include "plain_columns.h"
 
 namespace headrace::python {
 namespace {
-
-template <class O>
-O options_of(const nb::dict& keywords) {
-  return options_from_json<O>(to_json(keywords));
-}
 
 void check_learner(const char* name, const nb::dict& options) {
   make_learner(name, to_json(options));
@@ -27,10 +23,9 @@ Model train(const char* name, const nb::dict& options, const Workflow* workflow,
   const auto learner = make_learner(name, to_json(options));
   auto resources = options_of<TrainResources>(keywords);
   resources.whole_process = whole_process;
-  std::optional<Model> model;
-  supervise(resources, OnTerminate::kStopFirst,
-            [&] { model = train_with(*learner, workflow, data, validation_data, resources); });
-  return *model;
+  return supervise(resources, OnTerminate::kStopFirst, [&] {
+    return train_with(*learner, workflow, data, validation_data, resources);
+  });
 }
 
 nb::tuple search(const char* name, const nb::dict& options, const nb::dict& search_options,
@@ -38,10 +33,10 @@ nb::tuple search(const char* name, const nb::dict& options, const nb::dict& sear
                  const nb::dict& keywords) {
   const Tuner tuner(make_tunable(name, to_json(options)), options_of<TuneOptions>(search_options));
   auto resources = options_of<TrainResources>(keywords);
-  std::optional<Tuned> tuned;
-  supervise(resources, OnTerminate::kStopFirst,
-            [&] { tuned.emplace(tuner.run(workflow, data, validation_data, resources)); });
-  return nb::make_tuple(tuned->model, to_str(to_text(tuned->table)));
+  const Tuned tuned = supervise(resources, OnTerminate::kStopFirst, [&] {
+    return tuner.run(workflow, data, validation_data, resources);
+  });
+  return nb::make_tuple(tuned.model, to_str(to_text(tuned.table)));
 }
 
 nb::str score_folds(const char* name, const nb::dict& options, nb::handle folds,
@@ -49,9 +44,8 @@ nb::str score_folds(const char* name, const nb::dict& options, nb::handle folds,
   const TunableLearner learner = make_tunable(name, to_json(options));
   const auto count = options_from_json<TuneOptions>({{"folds", to_json(folds)}}).folds;
   auto resources = options_of<TrainResources>(keywords);
-  Json scores;
-  supervise(resources, OnTerminate::kStopFirst, [&] {
-    scores = cross_validate(learner, count.value_or(kDefaultFolds), data, resources);
+  const Json scores = supervise(resources, OnTerminate::kStopFirst, [&] {
+    return cross_validate(learner, count.value_or(kDefaultFolds), data, resources);
   });
   return to_str(to_text(scores));
 }
@@ -59,9 +53,8 @@ nb::str score_folds(const char* name, const nb::dict& options, nb::handle folds,
 Model load(nb::handle path, const nb::dict& keywords) {
   const std::string folder = to_bytes(path);
   auto resources = options_of<ServeResources>(keywords);
-  std::optional<Model> model;
-  supervise(resources, OnTerminate::kEndAtOnce, [&] { model = Model::load(folder, resources); });
-  return *model;
+  return supervise(resources, OnTerminate::kEndAtOnce,
+                   [&] { return Model::load(folder, resources); });
 }
 
 void save(const Model& model, nb::handle path) {
@@ -75,11 +68,10 @@ nb::tuple to_arrays(Predictions made) {
 
 nb::tuple predict(const Model& model, const Dataset& data, const nb::dict& keywords) {
   Resources resources = keywords.size() == 0 ? Resources() : options_of<Resources>(keywords);
-  Predictions made;
-  const auto work = [&] { made = model.predict(data, resources); };
-  has_few_rows(model, data, resources) ? without_gil(work)
-                                       : supervise(resources, OnTerminate::kEndAtOnce, work);
-  return to_arrays(std::move(made));
+  const auto work = [&] { return model.predict(data, resources); };
+  return to_arrays(has_few_rows(model, data, resources)
+                       ? without_gil(work)
+                       : supervise(resources, OnTerminate::kEndAtOnce, work));
 }
 
 // None if the columns have to go through a Dataset.
@@ -89,9 +81,7 @@ nb::object predict_plain(const Model& model, const nb::tuple& names, const nb::d
       model.workflow() ? std::nullopt
                        : read_plain_columns(model.predictor().inputs(), names, columns, values);
   if (!rows) return nb::none();
-  Predictions made;
-  without_gil([&] { made = predict_few(model.predictor(), *rows, values); });
-  return to_arrays(std::move(made));
+  return to_arrays(without_gil([&] { return predict_few(model.predictor(), *rows, values); }));
 }
 
 nb::tuple input_names(const Model& model) {
@@ -101,8 +91,7 @@ nb::tuple input_names(const Model& model) {
 }
 
 nb::dict tables(const Model& model) {
-  std::map<std::string, EmbeddingTable> found;
-  without_gil([&] { found = model.tables(); });
+  const auto found = without_gil([&] { return model.tables(); });
   nb::dict result;
   for (const auto& [name, table] : found) result[to_str(name)] = wrap_table(table);
   return result;
@@ -110,16 +99,12 @@ nb::dict tables(const Model& model) {
 
 nb::object table_keys(const Model& model, const Dataset& data, nb::handle column) {
   const std::string name = to_bytes(column);
-  std::vector<int64_t> keys;
-  without_gil([&] { keys = model.table_keys(data, name); });
-  return to_numpy(std::move(keys));
+  return to_numpy(without_gil([&] { return model.table_keys(data, name); }));
 }
 
 nb::list publish_tables(const Model& model, nb::handle uri) {
   const std::string place = to_bytes(uri);
-  std::vector<std::string> uris;
-  without_gil([&] { uris = model.publish_tables(place); });
-  return to_str_list(uris);
+  return to_str_list(without_gil([&] { return model.publish_tables(place); }));
 }
 
 void predict_to_file(const Model& model, const Dataset& data, nb::handle path, const nb::list& keep,
@@ -140,8 +125,8 @@ struct EvaluateKeywords : EvaluateOptions, Resources {
 
 nb::dict evaluate(const Model& model, const Dataset& data, const nb::dict& keywords) {
   auto given = options_of<EvaluateKeywords>(keywords);
-  std::map<std::string, double> metrics;
-  supervise(given, OnTerminate::kEndAtOnce, [&] { metrics = model.evaluate(data, given, given); });
+  auto metrics =
+      supervise(given, OnTerminate::kEndAtOnce, [&] { return model.evaluate(data, given, given); });
   nb::dict result;
   result["rows"] = static_cast<uint64_t>(metrics.extract("rows").mapped());
   for (const auto& [name, value] : metrics) result[to_str(name)] = value;
@@ -156,9 +141,8 @@ struct ExplainKeywords : ExplainOptions, Resources {
 
 nb::dict importances(const Model& model, const Dataset* data, const nb::dict& keywords) {
   auto given = options_of<ExplainKeywords>(keywords);
-  Importances found;
-  supervise(given, OnTerminate::kEndAtOnce, [&] {
-    found = data != nullptr ? model.importances(*data, given, given) : model.importances();
+  const Importances found = supervise(given, OnTerminate::kEndAtOnce, [&] {
+    return data != nullptr ? model.importances(*data, given, given) : model.importances();
   });
   nb::dict result;
   for (const auto& [name, value] : found) result[to_str(name)] = value;
@@ -167,8 +151,8 @@ nb::dict importances(const Model& model, const Dataset* data, const nb::dict& ke
 
 nb::tuple shap_values(const Model& model, const Dataset& data, const nb::dict& keywords) {
   auto resources = options_of<Resources>(keywords);
-  ShapValues made;
-  supervise(resources, OnTerminate::kEndAtOnce, [&] { made = model.shap_values(data, resources); });
+  ShapValues made = supervise(resources, OnTerminate::kEndAtOnce,
+                              [&] { return model.shap_values(data, resources); });
   return nb::make_tuple(to_numpy(std::move(made.values)), to_numpy(std::move(made.base)),
                         to_str_list(made.features));
 }
@@ -176,9 +160,8 @@ nb::tuple shap_values(const Model& model, const Dataset& data, const nb::dict& k
 nb::str report(const Model& model, const Dataset* data, nb::handle path, const nb::dict& keywords) {
   auto given = options_of<ExplainKeywords>(keywords);
   const std::string file = to_bytes(path);
-  std::string page;
-  supervise(given, OnTerminate::kStopFirst, [&] { page = model.report(data, file, given, given); });
-  return to_str(page);
+  return to_str(supervise(given, OnTerminate::kStopFirst,
+                          [&] { return model.report(data, file, given, given); }));
 }
 
 void export_to(const Model& model, nb::handle path, nb::handle format, const nb::dict& keywords) {
@@ -186,6 +169,14 @@ void export_to(const Model& model, nb::handle path, nb::handle format, const nb:
   const std::string file = to_bytes(path);
   const std::string name = to_bytes(format);
   supervise(resources, OnTerminate::kStopFirst, [&] { model.export_to(file, name, resources); });
+}
+
+Model make_ensemble(const nb::list& given, const nb::list& numbers) {
+  std::vector<Model> models;
+  for (const nb::handle model : given) models.push_back(nb::cast<Model>(model));
+  std::vector<double> weights;
+  for (const nb::handle number : numbers) weights.push_back(nb::cast<double>(number));
+  return ensemble(models, weights);
 }
 
 nb::dict history(const Model& model) {
@@ -227,6 +218,7 @@ void bind_model(nb::module_& module) {
       .def("shap_values", shap_values)
       .def("report", report, nb::arg().none(), nb::arg(), nb::arg())
       .def("export_to", export_to);
+  module.def("ensemble", make_ensemble);
   module.def("check_learner", check_learner);
   module.def("train", train, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg(), nb::arg());

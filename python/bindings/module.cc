@@ -22,6 +22,5 @@ NB_MODULE(_native, module) {
   bind_launch(module);
   bind_loader(module);
   bind_model(module);
-  bind_ensemble(module);
   bind_workflow(module);
 }

@@ -73,9 +73,7 @@ Graph apply(const Graph& graph, nb::handle name, nb::handle options, const nb::d
 
 Workflow load(nb::handle path) {
   const std::string folder = to_bytes(path);
-  std::optional<Workflow> workflow;
-  without_gil([&] { workflow = Workflow::load(folder); });
-  return *workflow;
+  return without_gil([&] { return Workflow::load(folder); });
 }
 
 void save(const Workflow& workflow, nb::handle path) {
@@ -86,30 +84,25 @@ void save(const Workflow& workflow, nb::handle path) {
 
 Workflow fit(const Workflow& workflow, const Dataset& data, const nb::dict& keywords,
              bool whole_process) {
-  auto resources = options_from_json<TrainResources>(to_json(keywords));
+  auto resources = options_of<TrainResources>(keywords);
   resources.whole_process = whole_process;
-  std::optional<Workflow> fitted;
-  supervise(resources, OnTerminate::kStopFirst, [&] { fitted = workflow.fit(data, resources); });
-  return *fitted;
+  return supervise(resources, OnTerminate::kStopFirst,
+                   [&] { return workflow.fit(data, resources); });
 }
 
 Workflow fit_schema(const Workflow& workflow, const Dataset& data) {
   Resources resources;
-  std::optional<Workflow> checked;
-  supervise(resources, OnTerminate::kEndAtOnce,
-            [&] { checked = workflow.fit_schema(data, resources); });
-  return *checked;
+  return supervise(resources, OnTerminate::kEndAtOnce,
+                   [&] { return workflow.fit_schema(data, resources); });
 }
 
 Dataset transform(const Workflow& workflow, const Dataset& data, nb::handle training,
                   const nb::dict& keywords) {
-  auto resources = options_from_json<Resources>(to_json(keywords));
+  auto resources = options_of<Resources>(keywords);
   const TransformOptions options{training.is_none() ? std::nullopt
                                                     : std::optional(nb::cast<bool>(training))};
-  std::optional<Dataset> view;
-  supervise(resources, OnTerminate::kEndAtOnce,
-            [&] { view = workflow.transform(data, options, resources); });
-  return *view;
+  return supervise(resources, OnTerminate::kEndAtOnce,
+                   [&] { return workflow.transform(data, options, resources); });
 }
 
 Workflow with_functions(const Workflow& workflow, const nb::dict& given) {
