@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pyspark.ml import Pipeline
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.sql import DataFrame, SparkSession
 
 import headrace as hr
-import headrace.spark
 from headrace import ops
+from headrace.spark import WorkflowTransformer, fit_workflow
 from headrace.spark.torch import TorchEstimator
 from headrace.torch import DynamicEmbedding
 
@@ -44,22 +45,6 @@ def make_workflow() -> hr.Workflow:
     prices = ["price"] >> ops.FillMedian() >> ops.LogOp() >> ops.Normalize(out_dtype="float32")
     # Users stay as they are, since a dynamic table needs no vocabulary.
     return hr.Workflow(items + prices + ["user", "clicked"])
-
-
-def prepare(spark: SparkSession, path: str, folder: Path) -> tuple[DataFrame, DataFrame]:
-    """Return the features of the rows to learn from, and those of the held-out ones."""
-    known, held_out = hr.Dataset(path).split(0.8, seed=1)
-    workflow = headrace.spark.fit_workflow(
-        make_workflow(), known, num_proc=WORKERS, store=str(folder / "store")
-    )
-    workflow.save(folder / "workflow")
-
-    def write() -> None:
-        workflow.transform(known).to_parquet(folder / "train")
-        workflow.transform(held_out).to_parquet(folder / "test")
-
-    headrace.spark.run(write, num_proc=WORKERS)
-    return spark.read.parquet(str(folder / "train")), spark.read.parquet(str(folder / "test"))
 
 
 class Clicks(torch.nn.Module):  # type: ignore[misc]
@@ -93,12 +78,13 @@ def make_estimator(folder: Path) -> TorchEstimator:
 
 
 def main(spark: SparkSession, path: str | None, folder: Path, rows: int) -> None:
-    if not path:
-        path = str(folder / "raw")
-        make_clicks(spark, rows).write.parquet(path, mode="overwrite")
-    train, test = prepare(spark, path, folder)
+    clicks = spark.read.parquet(path) if path else make_clicks(spark, rows)
+    train, test = clicks.randomSplit([0.8, 0.2], seed=1)
+    workflow = fit_workflow(make_workflow(), train, num_proc=WORKERS, store=str(folder / "store"))
 
-    fitted = make_estimator(folder).fit(train).setOutputCols(["logit"])
+    stages = [WorkflowTransformer(workflow=workflow), make_estimator(folder)]
+    fitted = Pipeline(stages=stages).fit(train)
+    fitted.stages[1].setOutputCols(["logit"])
     fitted.write().overwrite().save(str(folder / "model"))
     fitted.transform(test).write.parquet(str(folder / "scores"), mode="overwrite")
     evaluator = BinaryClassificationEvaluator(rawPredictionCol="logit", labelCol="clicked")

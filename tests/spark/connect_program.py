@@ -11,7 +11,7 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import SparkSession
 
 import headrace as hr
-from headrace.spark import GradientBoostedTreesEstimator, run
+from headrace.spark import GradientBoostedTreesEstimator, WorkflowTransformer, run
 from headrace.spark._shipping import map_in_arrow
 from tests.python.support import fingerprint, fit
 from tests.spark import work
@@ -46,11 +46,14 @@ def tour(spark, folder):
     )
     trees.setFeatures(["ab", "city"])
     assembler = VectorAssembler(inputCols=["a", "noise"], outputCol="ab")
-    Pipeline(stages=[assembler, trees]).fit(frame).save(str(folder / "pipeline"))
+    rows = frame.toPandas()
+    workflow = hr.Workflow((["city"] >> hr.ops.Categorify()) + ["a", "noise", "y"]).fit(rows)
+    stages = [WorkflowTransformer(workflow=workflow), assembler, trees]
+    Pipeline(stages=stages).fit(frame).save(str(folder / "pipeline"))
     loaded = PipelineModel.load(str(folder / "pipeline"))
-    rows = frame.toPandas().rename(columns={"a": "ab[0]", "noise": "ab[1]"})
-    local = fit(rows, features=["ab*", "city"])
-    assert fingerprint(loaded.stages[1].getModel()) == fingerprint(local)
+    rows = pa.table(workflow.transform(rows)).rename_columns(["city", "ab[0]", "ab[1]", "y"])
+    local = fit(rows, features=["ab*", "city"], categorical=["city"])
+    assert fingerprint(loaded.stages[2].getModel()) == fingerprint(local)
     found = [row.probability[1] for row in loaded.transform(frame).collect()]
     assert found == local.predict_proba(rows)[:, 1].tolist()
 

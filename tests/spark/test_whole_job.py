@@ -6,11 +6,11 @@ import signal
 
 import numpy as np
 import pandas as pd
+from pyspark.ml import PipelineModel
 from torch.nn import functional
 
 import headrace.torch as hvd
 from examples import clicks_on_spark
-from headrace.spark.torch import TorchModel
 from tests.spark.clusters import kill_executor_of
 
 
@@ -32,19 +32,21 @@ def fatal_loss(step, mark):
 def test_clicks_that_lose_an_executor_end_as_an_unbroken_fit(spark, tmp_path, capsys):
     clicks_on_spark.main(spark, None, tmp_path, 20_000)
     assert float(re.search(r"^Test AUC: (.*)$", capsys.readouterr().out, re.M)[1]) > 0.72
-    unbroken = TorchModel.load(str(tmp_path / "model"))
+    features, unbroken = PipelineModel.load(str(tmp_path / "model")).stages
+    parts = clicks_on_spark.make_clicks(spark, 20_000).randomSplit([0.8, 0.2], seed=1)
+    train, test = map(features.transform, parts)
 
     estimator = clicks_on_spark.make_estimator(tmp_path)
     estimator.setParams(loss=fatal_loss(20, tmp_path / "killed"), checkpoint_interval=0)
-    resumed = estimator.fit(spark.read.parquet(str(tmp_path / "train")))
+    resumed = estimator.fit(train)
     assert re.search("Resuming at step (19|20) of epoch 1", capsys.readouterr().err)
     assert resumed.getHistory() == unbroken.getHistory()
 
     tables = [each.getModel().users.table for each in (unbroken, resumed)]
-    users = pd.read_parquet(tmp_path / "train")["user"].to_numpy()
+    users = np.array([row.user for row in train.collect()])
     assert len(tables[0]) == len(tables[1]) > 1000
     assert np.array_equal(tables[0].lookup(users), tables[1].lookup(users))
-    scores = resumed.setOutputCols(["logit"]).transform(spark.read.parquet(str(tmp_path / "test")))
+    scores = resumed.setOutputCols(["logit"]).transform(test)
     expected = pd.read_parquet(tmp_path / "scores")["logit"]
-    assert len(expected) == 4000
+    assert len(expected) > 3800
     assert sorted(row.logit for row in scores.collect()) == sorted(expected)

@@ -1,4 +1,4 @@
-"""Headrace on Spark: ``run``, ``fit_workflow``, and an estimator and a model for each learner."""
+"""Headrace on Spark: ``run``, feature workflows, and an estimator and a model for each learner."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _GENERATED = [
     for kind in ("Estimator", "Model")
 ]
 
-__all__ = ["fit_workflow", "run"]
+__all__ = ["WorkflowTransformer", "fit_workflow", "run"]
 __all__ += _GENERATED
 
 
@@ -27,6 +27,10 @@ def __getattr__(name: str) -> Any:
         from ._workflow import fit_workflow
 
         return fit_workflow
+    if name == "WorkflowTransformer":
+        from ._transformer import WorkflowTransformer
+
+        return WorkflowTransformer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import functions, types
 
@@ -37,9 +38,13 @@ def is_usable(kind: Any) -> bool:
     return isinstance(kind, _SCALARS) or is_wide(kind)
 
 
-def find_field(frame: Any, name: str, role: str) -> Any:
+def check_frame(frame: Any) -> None:
     if not hasattr(frame, "mapInArrow"):
         raise DataError(f"The data is a {type(frame).__name__}, but must be a Spark DataFrame.")
+
+
+def find_field(frame: Any, name: str, role: str) -> Any:
+    check_frame(frame)
     fields = [field for field in frame.schema.fields if field.name == name]
     if len(fields) > 1:
         raise DataError(f"The DataFrame has {len(fields)} columns named {name!r}. Drop or rename.")
@@ -99,6 +104,24 @@ def _stand_ins(count: int) -> list[str]:
     return [f"c{place}" for place in range(count)]
 
 
+def map_to_fields(
+    sent: Any, work: Callable[[Iterable[Any]], Iterator[list[Any]]], fields: Sequence[Any]
+) -> Any:
+    """``work`` takes a task's batches, and gives lists with an Arrow array for each field."""
+    names = _stand_ins(len(fields))
+    schema = types.StructType(
+        [
+            types.StructField(name, field.dataType, field.nullable, field.metadata)
+            for name, field in zip(names, fields, strict=True)
+        ]
+    )
+
+    def to_batches(batches: Iterable[Any]) -> Iterator[Any]:
+        return (pa.record_batch(columns, names) for columns in work(batches))
+
+    return _shipping.map_in_arrow(sent, to_batches, schema).toDF(*(each.name for each in fields))
+
+
 def with_predictions(
     frame: Any,
     inputs: Sequence[str],
@@ -117,31 +140,21 @@ def with_predictions(
         # To Spark, names that differ only in case are the same.
         if [each.name.lower() for each in fields].count(name.lower()) > 1:
             raise OptionError(f"There would be two columns named {name!r}. Name the output anew.")
-    stand_ins = _stand_ins(len(fields))
-    schema = types.StructType(
-        [
-            types.StructField(name, field.dataType, field.nullable, field.metadata)
-            for name, field in zip(stand_ins, fields, strict=True)
-        ]
-    )
     places = {name: frame.columns.index(name) for name in inputs}
     sent, vectors = for_arrow(frame)
-    work = functools.partial(_predict, places, vectors, stand_ins, make_predictor)
-    return _shipping.map_in_arrow(sent, work, schema).toDF(*(field.name for field in fields))
+    work = functools.partial(_predict, places, vectors, make_predictor)
+    return map_to_fields(sent, work, fields)
 
 
 def _predict(
     places: dict[str, int],
     vectors: list[int],
-    names: list[str],
     make_predictor: Callable[[], Callable[[Any], Sequence[Any]]],
     batches: Iterable[Any],
-) -> Iterator[Any]:
-    import pyarrow as pa
-
+) -> Iterator[list[Any]]:
     predictor = functools.cache(make_predictor)
     for batch in batches:
         if batch.num_rows:
             columns = restore_vectors(batch, vectors)
             given = pa.table({name: columns[place] for name, place in places.items()})
-            yield pa.record_batch([*columns, *predictor()(given)], names)
+            yield [*columns, *predictor()(given)]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
-_PICKLE = "pickle"
+PICKLE = "pickle"
 _ROW_BYTES = 1 << 20
 # For hints, where the names are not alike.
 _FROM_MLLIB = {
@@ -100,10 +100,10 @@ class Stage(Params, MLWritable, MLReadable):  # type: ignore[misc]
 
     def _to_parts(self, values: dict[str, Any]) -> dict[str, bytes]:
         """Store the values that JSON cannot hold."""
-        return {_PICKLE: _pickling.dumps(values, values.get("custom_objects"))} if values else {}
+        return {PICKLE: _pickling.dumps(values, values.get("custom_objects"))} if values else {}
 
     def _from_parts(self, parts: dict[str, bytes]) -> dict[str, Any]:
-        return dict(pickle.loads(parts[_PICKLE])) if parts else {}
+        return dict(pickle.loads(parts[PICKLE])) if parts else {}
 
 
 def _accessors(name: str, accessor: str, help: str) -> list[Callable[..., Any]]:

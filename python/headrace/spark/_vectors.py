@@ -30,6 +30,10 @@ def item_name(column: str, index: object) -> str:
     return f"{column}[{index}]"
 
 
+def is_vector(kind: Any) -> bool:
+    return pa.types.is_struct(kind) and [x.name for x in kind] == [x.name for x in _FIELDS]
+
+
 def spread(table: Any, widths: dict[str, int | None]) -> Iterator[Any]:
     """Yield the table in pieces, with a column for each item of those that ``widths`` names.
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-import json
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import types
+from pyspark.sql.pandas.types import to_arrow_type
 
 from .._dataset import Dataset
 from .._errors import OptionError
@@ -26,8 +30,7 @@ def fit_workflow(workflow: Workflow, data: Any, **params: Any) -> Workflow:
             the executors can read.
         **params: As for the estimators: ``store``, ``num_proc``, ``run_id``, ``memory`` and so on.
     """
-    if not isinstance(workflow, Workflow):
-        raise OptionError(f"workflow is {workflow!r}, but must be an hr.Workflow.")
+    check_workflow(workflow)
     is_frame = hasattr(data, "mapInArrow")
     if not is_frame and not isinstance(data, Dataset | str | os.PathLike | list):
         raise OptionError(f"data is a {type(data).__name__}, but must be a DataFrame or paths.")
@@ -36,17 +39,36 @@ def fit_workflow(workflow: Workflow, data: Any, **params: Any) -> Workflow:
     return workflow._adopt(files)
 
 
-def _without_rows(frame: Any) -> Any:
-    import pyarrow as pa
-    from pyspark.ml.linalg import VectorUDT
-    from pyspark.sql.pandas.types import to_arrow_type
+def check_workflow(workflow: object) -> Workflow:
+    if not isinstance(workflow, Workflow):
+        raise OptionError(f"workflow is {workflow!r}, but must be an hr.Workflow.")
+    return workflow
+
+
+def without_rows(frame: Any) -> Any:
+    """Return an Arrow table of its columns, against which a workflow can be checked."""
 
     def arrow_type(kind: Any) -> Any:
         if not _frames.is_usable(kind):
             return pa.struct({kind.typeName(): pa.null()})
-        return pa.list_(pa.float64()) if isinstance(kind, VectorUDT) else to_arrow_type(kind)
+        if isinstance(kind, types.ArrayType):
+            return pa.list_(arrow_type(kind.elementType))
+        # Some releases of PySpark need a zone for this one, and others take none.
+        is_timestamp = isinstance(kind, types.TimestampType)
+        return pa.timestamp("us", "UTC") if is_timestamp else to_arrow_type(kind)
 
     return pa.schema({each.name: arrow_type(each.dataType) for each in frame.schema}).empty_table()
+
+
+def bound_to(workflow: Workflow, frame: Any) -> dict[str, Any]:
+    """Describe the workflow as it would be for the frame's columns."""
+    return copy.copy(workflow).fit_schema(without_rows(frame)).describe()
+
+
+def inputs_in(described: Mapping[str, Any], frame: Any) -> list[str]:
+    """In the frame's order, which is that of the columns of a pattern."""
+    names = [name for name in frame.columns if name in described["fit_inputs"]]
+    return [_frames.usable_field(frame, name, "the workflow").name for name in names]
 
 
 class _WorkflowFit(Fit):
@@ -57,11 +79,7 @@ class _WorkflowFit(Fit):
         self.options = {"the workflow": workflow.describe()["fingerprint"]}
 
     def request(self, frame: Any) -> Request:
-        checked = self._workflow._native.fit_schema(Dataset(_without_rows(frame))._native)
-        needed = json.loads(checked.describe())["fit_inputs"]
-        # In the frame's order, which is that of the columns of a pattern.
-        names = [name for name in frame.columns if name in needed]
-        return Request([_frames.usable_field(frame, name, "the workflow").name for name in names])
+        return Request(inputs_in(bound_to(self._workflow, frame), frame))
 
     def use_files(self, run: Run, options: Mapping[str, Any], workers: int) -> Staged:
         assert self._files is not None
