@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import threading
@@ -127,6 +128,13 @@ def kill_executor_of(process):
         if b"CoarseGrainedExecutorBackend" in Path(f"/proc/{each}/cmdline").read_bytes():
             return os.kill(each, signal.SIGKILL)
     raise AssertionError("No executor has started this process.")
+
+
+def check_one_line_for_the_loss(said):
+    about_it = re.findall(r"(?m)^.*(?:lost|launcher|Traceback|Error|again).*$", said)
+    loss = r"Spark has lost executor \d+|The task of rank \d( \(on .*\))? is lost"
+    line = rf"Warning: ({loss})\. Starting all workers again \(1 of 3\)\."
+    assert re.fullmatch(line, "\n".join(about_it)), said
 
 
 def checkpoints_made(folder, count):

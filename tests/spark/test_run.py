@@ -17,7 +17,7 @@ from headrace.spark._cluster import Cluster
 from headrace.spark.task import get_available_devices
 from tests.python.jobs import eventually, processes_with
 from tests.spark import work
-from tests.spark.clusters import entries
+from tests.spark.clusters import check_one_line_for_the_loss, entries
 
 
 class Watcher(io.StringIO):
@@ -90,6 +90,13 @@ def test_a_worker_that_is_killed_is_named_or_started_again(spark, capsys):
         run(work.die_once, num_proc=2)
     assert run(work.die_once, num_proc=2, max_restarts=1) == ["1", "1"]
     assert "Starting all workers again (1 of 1)" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_worker_that_outlives_the_hub_leaves_the_word_to_the_driver(spark, capsys):
+    # Of three workers, at least one is on the other executor, and ordinary tasks are left to run.
+    run(work.lose_first_executor_once, num_proc=3, max_restarts=3, barrier=False)
+    check_one_line_for_the_loss(capsys.readouterr().err)
 
 
 def test_workers_that_make_other_calls_end_by_a_deadline(spark):

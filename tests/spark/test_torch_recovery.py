@@ -13,7 +13,14 @@ import headrace as hr
 from headrace.spark.common.datamodule import DataModule
 from headrace.torch import DynamicEmbedding
 from tests.python.support import write
-from tests.spark.clusters import after_checkpoints, entries, frame_of, kill_executor_of, workers
+from tests.spark.clusters import (
+    after_checkpoints,
+    check_one_line_for_the_loss,
+    entries,
+    frame_of,
+    kill_executor_of,
+    workers,
+)
 from tests.spark.torch_fits import by_hand, estimator, network, put, rows_of, weights_of
 
 
@@ -39,6 +46,7 @@ def check_losing_an_executor(spark, store, capsys):
     with after_checkpoints(store / "runs/r/checkpoint", 20, lambda: kill_executor_of(workers()[0])):
         resumed = one.setParams(run_id="r", checkpoint_interval=0).fit(frame)
     said = capsys.readouterr().err
+    check_one_line_for_the_loss(said)
     assert "Resuming at step" in said
     assert "Resuming at step 1 " not in said
     assert torch.equal(weights_of(resumed), weights_of(unbroken))

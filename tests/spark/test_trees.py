@@ -21,7 +21,14 @@ from headrace._keywords import LEARNERS
 from headrace.spark import GradientBoostedTreesEstimator, GradientBoostedTreesModel
 from headrace.spark.common.store import Store
 from tests.python.support import fingerprint, fit, make_table, write
-from tests.spark.clusters import after_checkpoints, entries, frame_of, kill_executor_of, workers
+from tests.spark.clusters import (
+    after_checkpoints,
+    check_one_line_for_the_loss,
+    entries,
+    frame_of,
+    kill_executor_of,
+    workers,
+)
 
 TABLE = make_table(3000)
 
@@ -66,7 +73,7 @@ def check_losing_an_executor(spark, store, tmp_path, capsys):
     with after_checkpoints(store / "runs/r/checkpoint", 5, strike):
         model = estimator.fit(frame)
     said = capsys.readouterr().err
-    assert "Starting all workers again (1 of 3)" in said
+    check_one_line_for_the_loss(said)
     assert "Resuming from" in said
     assert said.count("Staging") == 1
     assert fingerprint(model.getModel()) == fingerprint(fit(tmp_path / "staged", **options))

@@ -39,6 +39,16 @@ def die_once():
     return os.environ["HEADRACE_RESTARTS"]
 
 
+def lose_first_executor_once():
+    _job.allgather(b"", "")
+    if (_job.place()[0], os.environ["HEADRACE_RESTARTS"]) == (0, "0"):
+        from tests.spark.clusters import kill_executor_of
+
+        kill_executor_of(os.getpid())
+        signal.pause()  # The worker ends with its executor.
+    _job.allgather(b"", "")
+
+
 class HalfSeen:
     def __init__(self, board):
         self.board, self.interval, self.advice = board, board.interval, board.advice

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import re
 import secrets
 import sys
 import threading
@@ -232,11 +233,8 @@ def _serve(order: _task.Order, batches: Iterable[Any]) -> Any:
 def _describe_loss(error: Exception) -> str:
     """Return the words for a task that Spark has lost. Any other error is raised."""
     text = str(error)
-    for sign, words in (
-        ("ExecutorLostFailure", "Spark has lost an executor."),
-        ("Python worker exited unexpectedly", "The Python of one of Spark's tasks was killed."),
-        ("Connection reset", "The Python of one of Spark's tasks was killed."),
-    ):
-        if sign in text:
-            return words
+    if lost := re.search(r"ExecutorLostFailure(?: \((executor \S+))?", text):
+        return f"Spark has lost {lost[1] or 'an executor'}."
+    if "Python worker exited unexpectedly" in text or "Connection reset" in text:
+        return "The Python of one of Spark's tasks was killed."
     raise error

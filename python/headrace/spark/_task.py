@@ -27,6 +27,12 @@ _HUB = "hub"
 _ROW_BYTES = 1 << 20
 _MOST_LINES = 20_000
 _SECONDS_FOR_ORIGINAL = 10
+# The driver says once why a job has failed, so a worker does not: neither with its line about
+# another's failure, nor with a traceback when it finds the hub gone with rank 0's task.
+_ECHO = "<stderr>:headrace.WorkerError: "
+_PROGRAM = f"""from headrace import WorkerError
+try: {_worker.PROGRAM}
+except WorkerError: raise SystemExit(1)"""
 
 
 @dataclass
@@ -81,6 +87,9 @@ class _Task:
             endpoint = self._meet()
             with self._relay, _scratch_folder() as scratch:
                 report["failure"], report["culprit"], is_duplicate = self._launch(endpoint, scratch)
+            if self.rank == 0 and self._hub is None and report["culprit"] == 0:
+                # This is a second attempt, and the hub has gone with the first.
+                report["failure"] = "The task of rank 0 is lost."
             if is_duplicate and not report["failure"]:
                 # Spark takes the rows of whichever attempt ends first.
                 time.sleep(_SECONDS_FOR_ORIGINAL)
@@ -181,7 +190,7 @@ class _Task:
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         return _native.deputize(
             order.options,
-            [order.executable or sys.executable, "-c", _worker.PROGRAM],
+            [order.executable or sys.executable, "-c", _PROGRAM],
             variables | order.variables,
             f"{endpoint} {order.secret}",
             self.rank,
@@ -212,6 +221,8 @@ class _Relay:
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def hear(self, stream: int, line: str) -> None:
+        if _ECHO in line:
+            return
         with self._lock:
             self._dropped += len(self._lines) == _MOST_LINES
             self._lines.append((stream, line))
