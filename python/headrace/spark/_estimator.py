@@ -18,7 +18,7 @@ from ._run import plan_launch
 from ._stage import Declared, Stage
 from ._staging import Request, Staged
 from .common.backend import Backend, SparkBackend
-from .common.store import to_store
+from .common.store import Store
 
 FindRows = Callable[[Run, Mapping[str, Any], int], Staged]
 
@@ -89,7 +89,7 @@ class SparkEstimator(Stage, Estimator):  # type: ignore[misc]
 
     def _run_fit(self, fit: Fit, frame: Any, find_rows: FindRows | None) -> tuple[Any, str]:
         """Return the result and the run's id. Without a frame, ``find_rows`` gives the rows."""
-        store = to_store(self._value("store"))
+        store = Store._of(self._value("store"))
         request = None if frame is None else fit.request(frame)
         backend = self._backend()
         is_own = type(backend) is SparkBackend

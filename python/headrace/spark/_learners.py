@@ -223,9 +223,7 @@ class _LearnerFit(Fit):
         is_settled = self.kind in _TAKE_VECTORS or self._options.get("features")
         if rows.train.files is None and not is_settled:
             self._refuse_vectors(rows.train.open().schema)
-        if not run.has_progress():
-            _files.remove_folder(run.checkpoint)
-        resources = resources | {"checkpoint": run.checkpoint}
+        resources = resources | {"checkpoint": run.engine_checkpoint()}
         return functools.partial(_learning.train, self.kind, self._options, rows, resources)
 
     def _refuse_vectors(self, schema: Mapping[str, str]) -> None:

@@ -24,7 +24,7 @@ from ._record import Run
 from ._stage import Declared, Stage
 from ._staging import Request, Staged
 from .common.datamodule import LoaderModule
-from .common.store import to_store
+from .common.store import Store
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -183,7 +183,7 @@ class NeuralFit(Fit):
         return Request(list(fields), values["validation"], values["random_seed"])
 
     def work(self, run: Run, rows: Staged, resources: dict[str, Any]) -> Callable[[], Any]:
-        logs = to_store(self._estimator._value("store")).get_logs_path(run.id)
+        logs = Store._of(self._estimator._value("store")).get_logs_path(run.id)
         seed = self._values["random_seed"]
         job = _training.Job(
             self.trainer, self._pickled, seed, rows, resources, run.checkpoint, run.token, logs

@@ -74,6 +74,12 @@ class Run:
     def commits(self) -> list[str]:
         return [name for name in _files.names_in(self.checkpoint) if name.startswith("manifest")]
 
+    def engine_checkpoint(self) -> str:
+        """Return the folder, emptied unless this fit goes on: the engine has no warm start."""
+        if not self.has_progress():
+            _files.remove_folder(self.checkpoint)
+        return self.checkpoint
+
     def discard_checkpoint(self) -> None:
         wait_until_free(self.checkpoint)
         self._drop_rows()

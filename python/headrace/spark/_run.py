@@ -12,7 +12,7 @@ from .._keywords import LAUNCH, Path, convert, drop_without_effect, to_count, to
 from . import _files, _shipping
 from ._cluster import Cluster, active_session
 from ._launch import Launch
-from .common.store import Store, to_store
+from .common.store import Store
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ def plan_launch(cluster: Cluster, task: bytes, num_proc: int | None, **given: An
         {str(name): str(value) for name, value in given.pop("env", {}).items()},
         os.fspath(given.pop("executable", "")) or None,
         (given.pop("stdout", None), given.pop("stderr", None)),
-        None if store is None else _files.join(to_store(store).prefix_path, "jobs"),
+        None if store is None else _files.join(Store._of(store).prefix_path, "jobs"),
         to_count("max_restarts", given.pop("max_restarts", 0)),
     )
     if given.pop("verbose", 0) > 1:

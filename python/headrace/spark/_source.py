@@ -12,7 +12,7 @@ import numpy as np
 
 from .._errors import DataError
 from .._horovod import basics
-from .common.datamodule import Batches
+from ._batches import Batches
 
 
 class Source:

@@ -15,7 +15,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 from .._dataset import Dataset
 from .._errors import OptionError
 from .._workflow import Workflow
-from . import _files, _frames, _learning, _pickling
+from . import _frames, _learning, _pickling
 from ._estimator import Fit, SparkEstimator
 from ._record import Run
 from ._staging import Request, Staged
@@ -86,11 +86,9 @@ class _WorkflowFit(Fit):
         return run.use_data(len(self._files), options, workers)
 
     def work(self, run: Run, rows: Staged, resources: dict[str, Any]) -> Callable[[], Any]:
-        if not run.has_progress():
-            _files.remove_folder(run.checkpoint)
         data = rows.train.open() if self._files is None else self._files
         task = _pickling.dumps((self._workflow, data))
-        resources = resources | {"checkpoint": run.checkpoint}
+        resources = resources | {"checkpoint": run.engine_checkpoint()}
         return functools.partial(_learning.fit_workflow, task, resources)
 
     def finish(self, run: Run, rows: Staged, result: Any) -> Any:

@@ -80,6 +80,16 @@ class Store:
             return DBFSLocalStore(path, *args, **kwargs)
         return FilesystemStore(path, *args, **kwargs)
 
+    @staticmethod
+    def _of(store: object) -> Store:
+        if isinstance(store, Store):
+            return store
+        if isinstance(store, str | os.PathLike):
+            return Store.create(store)
+        raise OptionError(
+            f"store is {store!r}, but must be a Store or a path that every executor can write to."
+        )
+
     def get_full_path(self, path: Path) -> str:
         """Return a URI, which means the same to Spark whatever its default file system is."""
         text = to_path(path)
@@ -263,13 +273,3 @@ def _plain_name(option: str, name: object) -> str:
     if isinstance(name, str) and name[:1] not in ("", ".") and not set(name) & set("/\0"):
         return name
     raise OptionError(f"{option} is {name!r}, but must be a folder's name: no slash or first dot.")
-
-
-def to_store(store: object) -> Store:
-    if isinstance(store, Store):
-        return store
-    if isinstance(store, str | os.PathLike):
-        return Store.create(store)
-    raise OptionError(
-        f"store is {store!r}, but must be a Store or a path that every executor can write to."
-    )
