@@ -12,8 +12,8 @@ FUZZ_SECONDS ?= 120
 FAULTS ?= 930
 
 BIN := $(abspath $(VENV))/bin
-SERVERS := build/servers
-export PATH := $(BIN):$(PATH):$(abspath $(SERVERS))/bin
+PROGRAMS := build/programs
+export PATH := $(BIN):$(PATH):$(abspath $(PROGRAMS))/bin
 export HEADRACE_BUILD := $(abspath $(BUILD))
 # pip leaves bytecode to the first import. Without it, every process takes 20 s to import Keras.
 unexport PYTHONDONTWRITEBYTECODE
@@ -34,33 +34,45 @@ TYPED := $(wildcard python/headrace benchmarks cmake deploy examples scripts)
 .NOTPARALLEL:
 .PHONY: build configure configure-tests demo test test-cpp test-python test-all test-asan \
   test-tsan test-slow test-spark test-spark35 test-gpu build-gpu bench-gpu wheel-cuda \
-  lint lint-cpp lint-python lint-shell format bench wheel help servers fuzz faults
+  lint lint-cpp lint-python lint-shell format bench wheel help programs build-tests fuzz faults
 
 build: configure ## Build the library, the command and the Python module (or only TARGET)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) $(if $(TARGET),--target $(TARGET))
 
 configure: $(BUILD)/build.ninja $(VENV)/.linked
 
+# A build that was configured for the demo, or before there was an MPI, is configured again.
 configure-tests: configure
-	@grep -q '^HEADRACE_TESTS:BOOL=ON' $(BUILD)/CMakeCache.txt && \
-	  grep -q '^HEADRACE_CUDA:BOOL=$(CUDA)' $(BUILD)/CMakeCache.txt || \
+	-@scripts/install_programs.sh $(PROGRAMS) ccache
+	@cache=$(BUILD)/CMakeCache.txt; grep -q '^HEADRACE_TESTS:BOOL=ON' $$cache && \
+	  grep -q '^HEADRACE_CUDA:BOOL=$(CUDA)' $$cache && \
+	  ! (command -v ccache && grep '=HEADRACE_CCACHE-NOTFOUND' $$cache) >/dev/null && \
+	  ! (command -v mpicxx && grep '=MPI_CXX_COMPILER-NOTFOUND' $$cache) >/dev/null || \
 	  $(CONFIGURE) -B $(BUILD) -DHEADRACE_TESTS=ON -DHEADRACE_CUDA=$(CUDA)
+
+build-tests: programs configure-tests build $(VENV)/.group-test ## Fetch and build all that the tests need
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
 
 demo: TESTS = OFF
 demo: configure $(VENV)/.group-demo ## Train on real flights, kill the run and resume it
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_command
 	$(BIN)/python examples/demo.py
 
-test: test-cpp test-python test-spark ## Run the tests
+# Each suite of Python leaves a core idle much of the time, so the two run side by side.
+test: build-tests test-cpp ## Run the tests
+	env --default-signal=INT $(BIN)/python -m pytest tests/spark $(PYTEST_ARGS) \
+	  >$(BUILD)/spark-tests.log 2>&1 & \
+	$(BIN)/python -m pytest $(PYTEST_ARGS); python=$$?; \
+	wait $$!; spark=$$?; cat $(BUILD)/spark-tests.log; exit $$((python || spark))
 
 test-cpp: configure-tests ## Run the C++ tests (GTEST_FILTER picks some)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
 	$(BUILD)/bin/headrace_tests --gtest_brief=1
 
-test-python: configure-tests build $(VENV)/.group-test servers ## Run the Python tests (PYTEST_ARGS picks some)
+test-python: build-tests ## Run the Python tests (PYTEST_ARGS picks some)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
-test-spark: configure-tests build $(VENV)/.group-test servers ## Run the tests on Spark
+test-spark: build-tests ## Run the tests on Spark
 	$(BIN)/python -m pytest tests/spark $(PYTEST_ARGS)
 
 test-spark35: build/spark35/pyspark ## Run them on Spark 3.5, which Dataproc ships
@@ -70,8 +82,7 @@ build/spark35/pyspark: | $(VENV)/.created
 	$(INSTALL) --target build/spark35 'pyspark==3.5.*'
 
 build-gpu test-gpu bench-gpu: CUDA = ON
-build-gpu: configure-tests build $(VENV)/.group-test servers ## Fetch and build all that the next two need
-	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests
+build-gpu: build-tests ## Fetch and build all that the next two need
 
 test-gpu: build-gpu ## Run the GPU's tests on a real one
 	HEADRACE_TEST_GPU=1 $(BUILD)/bin/headrace_tests --gtest_brief=1 --gtest_filter='Gpu.*'
@@ -82,7 +93,7 @@ bench-gpu: build-gpu ## Measure a table and a loader on a GPU (BENCH_ARGS)
 
 test-all: test test-slow test-spark35 test-asan test-tsan ## Add sanitizers, slow tests and other versions
 
-test-slow: configure-tests build $(VENV)/.group-test servers
+test-slow: build-tests
 	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
 	$(BIN)/python -m pytest tests/spark -m slow $(PYTEST_ARGS)
 
@@ -104,7 +115,7 @@ fuzz: $(VENV)/.group-build ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS, built 
 	    -print_funcs=0 -print_final_stats=1 -artifact_prefix=$$corpus- || exit; \
 	done
 
-faults: configure-tests build $(VENV)/.group-test servers ## Inject FAULTS faults into real jobs
+faults: build-tests ## Inject FAULTS faults into real jobs
 	$(BIN)/python -m tests.faults.campaign 0 $(FAULTS)
 
 lint: lint-python lint-shell lint-cpp ## Check formatting, types and common mistakes
@@ -140,8 +151,8 @@ wheel-cuda: $(VENV)/.created ## Build one with the plug-in for GPUs, in dist/cud
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
 
-servers:
-	@scripts/install_servers.sh $(SERVERS)
+programs:
+	@scripts/install_programs.sh $(PROGRAMS) weed redis-server sshd java mpicxx
 
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.created:
