@@ -4,17 +4,15 @@ A missed target is a result. The exit code is 1 only if a run failed.
 """
 
 import argparse
-import json
 import os
-import platform
-import re
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 from benchmarks import tables, tools
 from benchmarks.bench import HEADRACE_COMMAND, Bench
-from benchmarks.launcher import status_mib
+from benchmarks.results import Results, describe, machine
 from benchmarks.suites import (
     accuracy,
     checkpoint,
@@ -63,8 +61,9 @@ def parse_arguments() -> argparse.Namespace:
         add(flag, type=_names, default=list(names), metavar="A,B", help=f"of {', '.join(names)}")
     add("--scale", type=float, default=1.0, help="multiplies the synthetic tables' rows")
     add("--peer-limit", type=float, default=300.0, metavar="SECONDS", help="default: 300")
-    add("--data", type=Path, default=Path("build/bench"), help="keeps tables and models: 20 GB")
+    add("--data", type=Path, default=Path("build/bench"), help="keeps tables and models")
     add("--json", type=Path, metavar="FILE", help="default: results.json in the data folder")
+    add("--resume", action="store_true", help="skip the suites that this file has for this code")
     args = parser.parse_args()
 
     for what, known in (("suites", SUITES), ("tools", tools.TOOLS), ("tables", tables.TRAIN_ROWS)):
@@ -87,26 +86,11 @@ def _names(text: str) -> list[str]:
     return list(dict.fromkeys(text.split(",")))
 
 
-def describe(bench: Bench) -> dict[str, Any]:
-    cpu = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    libraries = [*(tool.library for tool in bench.tools), "pyarrow", "numpy"]
-    return {
-        "cpu": cpu[1] if cpu else platform.machine(),
-        "memory_gib": round(status_mib("/proc/meminfo", "MemTotal") / 1024, 1),
-        "threads": tools.THREADS,
-        "versions": {name: tools.installed_version(name) for name in libraries}
-        | {"python": platform.python_version()},
-        "scale": bench.scale,
-        "peer_limit_seconds": bench.peer_limit,
-        "tools_left_out": [name for name, tool in tools.TOOLS.items() if tool not in bench.tools],
-    }
-
-
 def heading(setup: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {number}" for name, number in setup["versions"].items())
     lines = [
         "# Benchmarks\n",
-        f"- {setup['cpu']}, {setup['memory_gib']} GiB, {setup['threads']} threads.",
+        f"- {machine()}, {setup['threads']} threads.",
         f"- {versions}.",
         f"- A peer is stopped after {setup['peer_limit_seconds']:g} seconds.",
     ]
@@ -117,26 +101,35 @@ def heading(setup: dict[str, Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def run_suite(bench: Bench, suite: str) -> dict[str, Any]:
+    start, earlier_failures, sections = time.monotonic(), len(bench.failures), []
+    for section in SUITES[suite](bench):
+        print(section.markdown(), flush=True)
+        sections.append(section.json())
+    seconds = time.monotonic() - start
+    return {"seconds": seconds, "sections": sections, "failures": bench.failures[earlier_failures:]}
+
+
 def main() -> int:
     args = parse_arguments()
     # Every tool gets the same CPUs, however many threads it starts for reading.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: tools.THREADS])
     chosen = [tools.TOOLS[name] for name in args.tools]
     bench = Bench(args.data.resolve(), chosen, args.tables, args.scale, args.peer_limit)
-    output: Path = args.json or bench.data / "results.json"
-    output.parent.mkdir(parents=True, exist_ok=True)
-    results: dict[str, Any] = describe(bench) | {"sections": [], "failures": bench.failures}
-    print(heading(results), flush=True)
+    try:
+        results = Results(args.json or bench.data / "results.json", describe(bench), args.resume)
+    except ValueError as error:
+        print(f"Cannot resume: {error}", file=sys.stderr)
+        return 2
+    print(heading(results.setup), flush=True)
     for suite in args.suites or SUITES:
-        if suite in HEADRACE_ONLY and not bench.has(tools.HEADRACE):
+        if suite in results.suites:
+            print(f"Skipped {suite}, which {results.path} has.\n")
+        elif suite in HEADRACE_ONLY and not bench.has(tools.HEADRACE):
             print(f"Skipped {suite}, which measures only Headrace.\n")
-            continue
-        for section in SUITES[suite](bench):
-            print(section.markdown(), flush=True)
-            results["sections"].append({"suite": suite} | section.json())
-            output.write_text(json.dumps(results, indent=2) + "\n")
-    if results["sections"]:
-        print(f"Wrote {output}", file=sys.stderr)
+        else:
+            results.add(suite, run_suite(bench, suite))
+    print(f"The results are in {results.path}", file=sys.stderr)
     if bench.failures:
         print(f"Failed: {'; '.join(bench.failures)}", file=sys.stderr)
     return 1 if bench.failures else 0

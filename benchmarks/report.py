@@ -1,6 +1,7 @@
 """Results, as Markdown and as JSON."""
 
 import operator
+import textwrap
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -46,7 +47,7 @@ class Section:
         ]
         parts = (
             f"## {self.title}",
-            self.note,
+            textwrap.fill(self.note, 100, break_on_hyphens=False),
             _table(list(self.columns), results),
             _table(["Target", "Measured", "Needed", "Verdict"], targets),
         )
@@ -57,7 +58,7 @@ class Section:
         for target in targets:
             del target["style"]
         rows = [dict(zip(self.columns, row, strict=True)) for row in self.rows]
-        return {"title": self.title, "note": self.note, "rows": rows, "targets": targets}
+        return {"title": self.title, "rows": rows, "targets": targets, "markdown": self.markdown()}
 
 
 def ratio(numerator: float | None, denominator: float | None) -> float | None:
