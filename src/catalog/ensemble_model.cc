@@ -95,6 +95,14 @@ void EnsembleModel::save_tables(const AppendToPart& append) const {
     members_[i].predictor().save_tables(prefixed(i, append));
 }
 
+std::vector<KnownCategories> EnsembleModel::known_categories() const {
+  std::vector<KnownCategories> known;
+  for (const EnsembleMember& member : members_) {
+    std::ranges::copy(member.predictor().known_categories(), std::back_inserter(known));
+  }
+  return known;
+}
+
 void EnsembleModel::describe(Json& description) const {
   std::map<std::string, Json> roles;
   for (const EnsembleMember& member : members_) {

@@ -5,14 +5,6 @@
 #include <set>
 
 namespace headrace {
-namespace {
-
-std::string_view role_name(InputKind kind) {
-  constexpr std::array kNames = {"numerical", "categorical", "list", "vector"};
-  return kNames.at(static_cast<size_t>(kind));
-}
-
-}  // namespace
 
 TreeModel::TreeModel(ModelInfo info, std::vector<Feature> features, size_t used)
     : Predictor(std::move(info)), features_(std::move(features)), used_(used) {
@@ -30,6 +22,16 @@ TreeModel::TreeModel(ModelInfo info, std::vector<Feature> features, size_t used)
   for (const Feature& feature : this->features().subspan(used)) {
     if (names.insert(feature.name).second) inputs_.emplace_back(input_of(feature)).is_read = false;
   }
+}
+
+std::vector<KnownCategories> TreeModel::known_categories() const {
+  std::vector<KnownCategories> known;
+  for (const Feature& feature : used_features()) {
+    if (feature.role != Role::kCategorical && feature.role != Role::kStatistic) continue;
+    known.push_back({feature.name, feature.keys});
+    if (!feature.categories.empty()) known.back().example = feature.categories.front();
+  }
+  return known;
 }
 
 void TreeModel::describe(Json& description) const {

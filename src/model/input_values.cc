@@ -3,6 +3,7 @@
 #include <arrow/record_batch.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "data/convert.h"
@@ -127,6 +128,11 @@ class VectorReader {
 };
 
 }  // namespace
+
+std::string_view role_name(InputKind kind) {
+  constexpr std::array kNames = {"numerical", "categorical", "list", "vector"};
+  return kNames.at(static_cast<size_t>(kind));
+}
 
 ColumnRequest request_for(Source& source, const InputColumn& input) {
   const size_t index = source.index_of(input.name, "feature");

@@ -14,6 +14,9 @@ namespace headrace {
 /// The values are stored.
 enum class InputKind : uint8_t { kNumber, kCategory, kList, kVector };
 
+/// As `inspect` shows it.
+std::string_view role_name(InputKind kind);
+
 struct InputColumn {
   std::string name;
   InputKind kind = InputKind::kNumber;

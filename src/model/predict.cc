@@ -13,6 +13,7 @@
 #include "model/group_sorter.h"
 #include "model/metrics.h"
 #include "model/predictor.h"
+#include "model/unseen_columns.h"
 
 namespace headrace {
 namespace {
@@ -59,6 +60,7 @@ void prepare(Context& context, const Predictor& predictor, Source& source, size_
   other_bytes += predictor.reading_bytes(source);
   predictor.open_tables_within(context, other_bytes);
   context.budget().require(other_bytes, "predict");
+  warn_of_unseen_columns(context, predictor, source);
 }
 
 void for_each_window(Context& context, const Predictor& predictor, Source& source,
@@ -308,7 +310,8 @@ std::map<std::string, double> Model::evaluate(const Dataset& data, const Evaluat
   const bool ranks = label.is_ranking();
   if (ranks) columns.push_back({source.index_of(label.group, "group"), Reading::kText});
   static_assert(GroupRanker::kMostBytes * 2 < size_t{16} << kScoreBits);  // Either needs that room.
-  prepare(context, *predictor_, source, Evaluator::memory_bytes(kScoreBits) + sizeof(Answers));
+  const size_t bins = ranks || label.classes.size() == 2 ? Evaluator::memory_bytes(kScoreBits) : 0;
+  prepare(context, *predictor_, source, bins + sizeof(Answers));
   if (source.num_rows() == 0) {
     fail<DataError>("There are no rows in {}, so there is nothing to evaluate.",
                     source.description());

@@ -36,6 +36,13 @@ struct ModelInfo {
 /// Told what a model will take before it is loaded, and may refuse by throwing.
 using RequireMemory = std::function<void(size_t bytes)>;
 
+/// The values of a column that a predictor tells apart. It owns what this points to.
+struct KnownCategories {
+  std::string_view column;
+  std::span<const Key> keys;
+  std::string_view example;  ///< May be empty.
+};
+
 /// Immutable.
 class Predictor {
  public:
@@ -47,6 +54,8 @@ class Predictor {
   virtual const std::vector<InputColumn>& inputs() const = 0;
   /// Sorted.
   std::vector<std::string> feature_names() const;
+  /// Of the columns that are read, where it keeps a list. A column may come more than once.
+  virtual std::vector<KnownCategories> known_categories() const { return {}; }
   /// Adds `features`, and whatever else is the learner's own.
   virtual void describe(Json& description) const = 0;
   virtual void save(const AppendToPart& append) const = 0;

@@ -127,9 +127,7 @@ void NeuralModel::describe(Json& description) const {
   description["num_weights"] = weights_.network.parameters();
   description["num_trainings"] = weights_.run_ends.size();
   for (const NeuralFeature& feature : schema_.inputs.features) {
-    static constexpr std::array kRoles = {"numerical", "categorical", "list"};
-    description["features"].push_back(
-        {{"name", feature.name}, {"role", kRoles[static_cast<size_t>(feature.kind)]}});
+    description["features"].push_back({{"name", feature.name}, {"role", role_name(feature.kind)}});
   }
   description["tables"] = Json::array();
   for (size_t i = 0; i < kNeuralTables; ++i) {

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import headrace as hr
@@ -190,3 +191,26 @@ def test_a_tilde_is_the_home_folder(table, tmp_path, monkeypatch):
     hr.GradientBoostedTrees(label="y", num_trees=2).train("~/*.csv", checkpoint="~/c").save("~/m")
     assert sorted(path.name for path in tmp_path.glob("*/*")) == ["c", "m", "t.csv"]
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+@pytest.mark.parametrize("kind", ["boosted", "forest", "ensemble"])
+def test_ids_that_have_lost_their_zeros_get_a_warning(kind, tmp_path):
+    random = np.random.default_rng(0)
+    numbers, shop = random.integers(0, 400, 5000), random.integers(0, 3, 5000)
+    rows = {"shop": [f"s{n}" for n in shop], "y": numbers % 2 + shop > 1}
+    spelled = rows | {"zip": [f"{n:05}" for n in numbers]}
+    forest = hr.RandomForest(label="y", num_trees=5).train(spelled, quiet=True)
+    models = {"boosted": fit(spelled), "forest": forest}
+    models.get(kind, hr.ensemble(list(models.values()))).save(tmp_path / "m")
+
+    def warnings(command, zips):
+        path = write(pa.table(rows | {"zip": zips}), tmp_path / "t.parquet")
+        return re.findall("Warning: (.*)", run(command, tmp_path / "m", path).stderr)
+
+    for command in ("predict", "evaluate"):
+        (warning,) = warnings(command, numbers)
+        assert f"column 'zip', such as '{numbers[0]}'" in warning
+        assert re.search(r"which had '00\d{3}'", warning)
+    assert warnings("predict", spelled["zip"]) == []
+    assert warnings("predict", ["new"] * 100 + spelled["zip"][100:]) == []
+    assert warnings("predict", pa.nulls(5000, pa.string())) == []
