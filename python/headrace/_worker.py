@@ -143,8 +143,10 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        _report(error)
-        if not is_own and isinstance(error, WorkerError):
+        with contextlib.suppress(WorkerError):  # The hub may be what was lost.
+            _report(error)
+        # On Spark, the driver says once why the job has failed.
+        if not is_own and isinstance(error, WorkerError) and SPARK_TASK not in os.environ:
             print(summarize(error), file=sys.stderr)
         sys.exit(1)
     _native.hand_in(outcome)

@@ -1,9 +1,9 @@
 #include "embedding/shards.h"
 
+#include <atomic>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <numeric>
-#include <random>
 
 #include "embedding/bags.h"
 #include "embedding/options.h"
@@ -110,8 +110,9 @@ Shards::Shards(std::shared_ptr<Communicator> comm, const RecordFormat& format, D
     }
     if (is_on_gpus) comm_->on_device(*device);
     // So that calls on two tables of one shape cannot be taken for each other.
-    const std::string token = comm_->broadcast(to_hex(std::random_device()()).substr(8));
-    name_ = fmt::format("table {} (dim {})", token, format.dim);
+    static std::atomic<int> made = 0;
+    const std::string number = comm_->broadcast(std::to_string(++made));
+    name_ = fmt::format("sharded table {} (dim {})", number, format.dim);
   });
 }
 

@@ -230,8 +230,8 @@ void Checkpoint::run(Resumable& job, const StepNames& names, const Json& options
   progress.end();
   save(job, data);
   if (comm.size() > 1) {
-    progress.info(fmt::format("Workers: {}. Rank 0 sent {} bytes for the {}.", comm.size(),
-                              format_count(comm.bytes_sent() - sent_before), names.unit));
+    progress.info(fmt::format("Workers: {}. Rank 0 sent {} bytes to the others.", comm.size(),
+                              format_count(comm.bytes_sent() - sent_before)));
   }
   if (saves_ == 0) return;
   progress.info(fmt::format("Wrote {} checkpoint{} in {:.3f} s ({:.1f}% of the time).", saves_,

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -207,3 +208,23 @@ def test_many_classes_go_to_csv_in_a_small_budget(folder):
     train(data, folder / "m", task="classification", num_trees=1, validation_ratio=0)
     budget = 128 * MIB
     assert peak("predict", folder / "m", data, output=folder / "p.csv", memory=budget) < budget
+
+
+def test_how_the_libraries_are_cached_does_not_change_the_peak(folder):
+    """Newer kernels cache a file in blocks as large as its writes, and map whole blocks."""
+    data = one_row_group(numbers(400_000, 20), folder / "t.parquet")
+    command = Path(command_line()[0]).resolve()
+    built = command.parents[1]
+    peaks = []
+    for block in (4096, 64 * MIB):
+        copy = folder / str(block)
+        for path in [command, built / "lib/libheadrace.so", *built.glob("lib/headrace/*")]:
+            target = copy / path.relative_to(built)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("rb") as source, target.open("wb", buffering=0) as file:
+                shutil.copyfileobj(source, file, block)
+            target.chmod(0o755)
+        words = command_line("train", data, output=copy / "m", threads=1, **OPTIONS)[1:]
+        line = [sys.executable, "-S", "-c", LAUNCHER, copy / "bin/headrace", *words]
+        peaks.append(int(subprocess.run(line, check=True, **PIPES).stdout))
+    assert abs(peaks[1] - peaks[0]) < 6 * MIB

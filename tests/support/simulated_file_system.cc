@@ -46,12 +46,6 @@ class SimulatedFileSystem::OpenFile final : public File {
     if (!out.empty()) std::memcpy(out.data(), node_->bytes.data() + offset, out.size());
   }
 
-  std::shared_ptr<const std::byte> map(uint64_t offset, size_t size) const override {
-    const auto copy = std::make_shared<std::vector<std::byte>>(size);
-    read_at(offset, *copy);
-    return {copy, copy->data()};
-  }
-
   void write_at(uint64_t offset, std::span<const std::byte> bytes) override {
     if (!writable_) fail<IoError>("'{}' is open for reading only.", name_);
     const auto store = [&](size_t size) {

@@ -27,12 +27,6 @@ _HUB = "hub"
 _ROW_BYTES = 1 << 20
 _MOST_LINES = 20_000
 _SECONDS_FOR_ORIGINAL = 10
-# The driver says once why a job has failed, so a worker does not: neither with its line about
-# another's failure, nor with a traceback when it finds the hub gone with rank 0's task.
-_ECHO = "<stderr>:headrace.WorkerError: "
-_PROGRAM = f"""from headrace import WorkerError
-try: {_worker.PROGRAM}
-except WorkerError: raise SystemExit(1)"""
 
 
 @dataclass
@@ -190,7 +184,7 @@ class _Task:
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         return _native.deputize(
             order.options,
-            [order.executable or sys.executable, "-c", _PROGRAM],
+            [order.executable or sys.executable, "-c", _worker.PROGRAM],
             variables | order.variables,
             f"{endpoint} {order.secret}",
             self.rank,
@@ -221,8 +215,6 @@ class _Relay:
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def hear(self, stream: int, line: str) -> None:
-        if _ECHO in line:
-            return
         with self._lock:
             self._dropped += len(self._lines) == _MOST_LINES
             self._lines.append((stream, line))
