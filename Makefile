@@ -139,6 +139,7 @@ format: $(VENV)/.group-lint ## Format all code
 	$(BIN)/ruff format
 
 bench: configure-tests build $(VENV)/.group-bench ## Measure beside other libraries (BENCH_ARGS)
+	@scripts/install_programs.sh $(PROGRAMS) java
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_table_bench headrace_product_bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 

@@ -62,7 +62,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1.0, help="multiplies the synthetic tables' rows")
     add("--peer-limit", type=float, default=300.0, metavar="SECONDS", help="default: 300")
     add("--data", type=Path, default=Path("build/bench"), help="keeps tables and models")
-    add("--json", type=Path, metavar="FILE", help="default: results.json in the data folder")
+    add("--json", type=Path, metavar="FILE", help="by default in the data folder")
     add("--resume", action="store_true", help="skip the suites that this file has for this code")
     args = parser.parse_args()
 
@@ -116,15 +116,16 @@ def main() -> int:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: tools.THREADS])
     chosen = [tools.TOOLS[name] for name in args.tools]
     bench = Bench(args.data.resolve(), chosen, args.tables, args.scale, args.peer_limit)
+    name = "some-results.json" if args.suites else "results.json"  # So as to keep a whole run's.
     try:
-        results = Results(args.json or bench.data / "results.json", describe(bench), args.resume)
+        results = Results(args.json or bench.data / name, describe(bench), args.resume)
     except ValueError as error:
         print(f"Cannot resume: {error}", file=sys.stderr)
         return 2
     print(heading(results.setup), flush=True)
     for suite in args.suites or SUITES:
         if suite in results.suites:
-            print(f"Skipped {suite}, which {results.path} has.\n")
+            print(*(each["markdown"] for each in results.suites[suite]["sections"]), sep="\n")
         elif suite in HEADRACE_ONLY and not bench.has(tools.HEADRACE):
             print(f"Skipped {suite}, which measures only Headrace.\n")
         else:

@@ -1,5 +1,6 @@
 """Each main job on ten times its rows in one budget, and boosting on a CSV larger than memory."""
 
+import math
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from benchmarks.launcher import status_mib
 from benchmarks.measure import Run
 from benchmarks.report import Section, Target
 from benchmarks.suites import embedding, loader, random_forest, workflow
-from benchmarks.tables import LABEL, TRAIN_SEED, Table
+from benchmarks.tables import LABEL, TRAIN_SEED, Table, evict
 
 BUDGET_MIB = 256
 BUDGET = f"--memory={BUDGET_MIB}MiB"
@@ -142,20 +143,24 @@ def _fill(bench: Bench, keys: int) -> Measured:
 
 
 def _boost_csv(bench: Bench, dense: Table, section: Section) -> None:
-    """The files repeat the rows of dense, which makes no difference to time or memory."""
-    rows = pq.read_table(dense.folder())
+    """The files repeat a tenth of the rows of dense, which changes neither time nor memory."""
+    rows = pq.read_table(dense.folder()).slice(0, dense.rows // 10)
     sink = pa.BufferOutputStream()
     pyarrow.csv.write_csv(rows, sink, pyarrow.csv.WriteOptions(include_header=False))
     text = sink.getvalue()
     memory = status_mib("/proc/meminfo", "MemTotal") * 2**20 * bench.scale
-    copies = int(CSV_OVER_MEMORY * memory / len(text) / 10) + 1
+    copies = math.ceil(CSV_OVER_MEMORY * memory / len(text) / 10)
+    if (needed := 12 * copies * len(text)) > shutil.disk_usage(bench.data).free:
+        bench.failures.append(f"a CSV file, which needs {needed / 2**30:.0f} GiB in {bench.data}")
+        return
+    flags = f"--num-trees={CSV_TREES}", "--max-depth=8", "--validation-ratio=0", BUDGET
     results = []
     with bench.folder("csv") as folder, (folder / "dense.csv").open("wb") as file:
         file.write(f"{','.join(rows.column_names)}\n".encode())
         for more in (copies, 9 * copies):
             file.writelines([text] * more)
             file.flush()
-            flags = f"--num-trees={CSV_TREES}", "--max-depth=8", "--validation-ratio=0", BUDGET
+            evict(folder)  # The page cache could hold only the smaller one.
             results.append(_train(bench, Path(file.name), *flags))
-        name = f"{CSV_TREES} trees from a CSV file of up to {file.tell() / 2**30:.1f} GiB"
+        name = f"{CSV_TREES} trees from a cold CSV file of up to {file.tell() / 2**30:.1f} GiB"
     _record(section, name, copies * len(rows), BUDGET_MIB, *results)
