@@ -111,6 +111,10 @@ uint64_t free_memory_bytes() {
 
 uint64_t resident_bytes() { return read_number("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 
+uint64_t resident_file_bytes() {
+  return read_number("/proc/self/status", "RssFile:").value_or(0) * 1024;
+}
+
 void trim_heap() { malloc_trim(0); }
 
 void trim_libraries() { dl_iterate_phdr(trim_library, nullptr); }

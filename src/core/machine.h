@@ -12,6 +12,8 @@ std::string variable(const std::string& name);
 int usable_cores();
 uint64_t free_memory_bytes();
 uint64_t resident_bytes();
+/// The part of that which is mapped from files, such as code.
+uint64_t resident_file_bytes();
 
 /// Hands the allocator's free pages back to the system, so that they stop counting as resident.
 void trim_heap();

@@ -15,12 +15,18 @@ namespace {
 // small objects and the allocator's slack; and for each thread a stack and a heap.
 constexpr size_t kFixedOverhead = 24 * kMiB;
 constexpr size_t kThreadOverhead = 512 * kKiB;
-// What comes back of the code that a command has trimmed as it started.
-constexpr size_t kTrimmedCode = 6 * kMiB;
+// A command trims its code as it starts, and about this much comes back. Counting the same in each
+// run keeps a budget from being accepted once and refused the next time.
+constexpr size_t kLeastCode = 16 * kMiB;
 // The communicator's own buffers, and the messages that the engine has under way.
 constexpr size_t kMessagesOverhead = 16 * kMiB;
 
 size_t default_limit() { return free_memory_bytes() / 10 * 7; }
+
+size_t held_already() {
+  const size_t all = resident_bytes();
+  return all + kLeastCode - std::min<size_t>(kLeastCode, resident_file_bytes());
+}
 
 int checked_threads(const Resources& resources, const Topology& job) {
   check_options(resources);
@@ -38,7 +44,7 @@ std::shared_ptr<Budget> make_budget(const Resources& resources, int threads, con
     fail<OptionError>("memory is {0}, which counts bytes. Add a unit, as in {0}MiB or {0}GiB.",
                       limit);
   }
-  const size_t held = resources.whole_process ? resident_bytes() + kTrimmedCode : 0;
+  const size_t held = resources.whole_process ? held_already() : 0;
   return std::make_shared<Budget>(limit, overhead + held);
 }
 

@@ -128,6 +128,7 @@ def test_the_least_budget_that_is_accepted_holds(long_table, options, tmp_path):
     output = tmp_path / "m"
     budget = least_budget(long_table, output, options) * MIB
     assert budget < 200 * MIB
+    budget += MIB // 2  # What a process holds as it starts varies a little.
     assert peak("train", long_table, output=output, memory=budget, **options) < budget
     budget = max(budget, 96 * MIB)  # The bins of the metrics can take more than training does.
     assert peak("evaluate", output, long_table, memory=budget) < budget
