@@ -95,12 +95,13 @@ void EnsembleModel::save_tables(const AppendToPart& append) const {
     members_[i].predictor().save_tables(prefixed(i, append));
 }
 
-std::vector<KnownCategories> EnsembleModel::known_categories() const {
-  std::vector<KnownCategories> known;
+bool EnsembleModel::mark_known(const std::string& column, std::span<const Key> keys,
+                               std::span<uint8_t> known) const {
+  bool reads = false;
   for (const EnsembleMember& member : members_) {
-    std::ranges::copy(member.predictor().known_categories(), std::back_inserter(known));
+    reads = member.predictor().mark_known(column, keys, known) || reads;
   }
-  return known;
+  return reads;
 }
 
 void EnsembleModel::describe(Json& description) const {

@@ -38,7 +38,8 @@ class EnsembleModel final : public Predictor {
 
   /// A column comes twice if members read it in two ways.
   const std::vector<InputColumn>& inputs() const override { return inputs_; }
-  std::vector<KnownCategories> known_categories() const override;
+  bool mark_known(const std::string& column, std::span<const Key> keys,
+                  std::span<uint8_t> known) const override;
   void describe(Json& description) const override;
   void save(const AppendToPart& append) const override;
   void save_tables(const AppendToPart& append) const override;

@@ -24,14 +24,21 @@ TreeModel::TreeModel(ModelInfo info, std::vector<Feature> features, size_t used)
   }
 }
 
-std::vector<KnownCategories> TreeModel::known_categories() const {
-  std::vector<KnownCategories> known;
+bool TreeModel::mark_known(const std::string& column, std::span<const Key> keys,
+                           std::span<uint8_t> known) const {
+  std::vector<Key> distinct(keys.begin(), keys.end());
+  std::ranges::sort(distinct);
+  distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+  const KeyPlaces places(distinct);
+  std::vector<uint8_t> found(distinct.size() + 1);
+  bool reads = false;
   for (const Feature& feature : used_features()) {
-    if (feature.role != Role::kCategorical && feature.role != Role::kStatistic) continue;
-    known.push_back({feature.name, feature.keys});
-    if (!feature.categories.empty()) known.back().example = feature.categories.front();
+    if (feature.name != column || feature.keys.empty()) continue;
+    reads = true;
+    for (const Key key : feature.keys) found[places.find(key)] = 1;
   }
-  return known;
+  for (size_t i = 0; i < keys.size(); ++i) known[i] |= found[places.find(keys[i])];
+  return reads;
 }
 
 void TreeModel::describe(Json& description) const {

@@ -33,7 +33,8 @@ class TreeModel : public Predictor {
 
   const std::vector<InputColumn>& inputs() const final { return inputs_; }
   size_t bytes_per_row() const override { return BinLayout(used_).row_bytes(); }
-  std::vector<KnownCategories> known_categories() const final;
+  bool mark_known(const std::string& column, std::span<const Key> keys,
+                  std::span<uint8_t> known) const final;
   /// Adds `features`.
   void describe(Json& description) const override;
 

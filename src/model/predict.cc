@@ -50,7 +50,8 @@ struct Window {
 };
 
 // Refuses absent columns and too small a budget before any row is read.
-void prepare(Context& context, const Predictor& predictor, Source& source, size_t other_bytes) {
+void prepare(Context& context, const Model& model, Source& source, size_t other_bytes) {
+  const Predictor& predictor = model.predictor();
   for (const std::string& name : predictor.feature_names()) source.index_of(name, "feature");
   other_bytes +=
       predictor.least_memory() + Window::bytes_per_thread(predictor.info().label.outputs());
@@ -60,7 +61,8 @@ void prepare(Context& context, const Predictor& predictor, Source& source, size_
   other_bytes += predictor.reading_bytes(source);
   predictor.open_tables_within(context, other_bytes);
   context.budget().require(other_bytes, "predict");
-  warn_of_unseen_columns(context, predictor, source);
+  // A workflow's codes would mean nothing to the user.
+  if (!model.workflow()) warn_of_unseen_columns(context, predictor, source);
 }
 
 void for_each_window(Context& context, const Predictor& predictor, Source& source,
@@ -238,7 +240,7 @@ Predictions Model::predict(const Dataset& data, const Resources& resources) cons
   const ServedRows served = rows_for(context, *this, data, {});
   Source& source = served.outputs.source();
   const Label& label = predictor_->info().label;
-  prepare(context, *predictor_, source, 0);
+  prepare(context, *this, source, 0);
   warn_unless_aligned(context, source, data);
   Predictions out{.width = width_of(label)};
   out.values.resize(source.num_rows() * out.width);
@@ -273,7 +275,7 @@ void Model::predict_to_file(const Dataset& data, const std::string& path,
   Source& source = served.outputs.source();
   Source& copied = served.kept.source();
   const auto kept = kept_columns(copied, keep, computed);
-  prepare(context, *predictor_, source,
+  prepare(context, *this, source,
           TableWriter::memory_bytes(path, kept.size() + computed.size()) +
               PredictionWriter::memory_bytes(label));
   if (keep.empty()) warn_unless_aligned(context, source, data);
@@ -311,7 +313,7 @@ std::map<std::string, double> Model::evaluate(const Dataset& data, const Evaluat
   if (ranks) columns.push_back({source.index_of(label.group, "group"), Reading::kText});
   static_assert(GroupRanker::kMostBytes * 2 < size_t{16} << kScoreBits);  // Either needs that room.
   const size_t bins = ranks || label.classes.size() == 2 ? Evaluator::memory_bytes(kScoreBits) : 0;
-  prepare(context, *predictor_, source, bins + sizeof(Answers));
+  prepare(context, *this, source, bins + sizeof(Answers));
   if (source.num_rows() == 0) {
     fail<DataError>("There are no rows in {}, so there is nothing to evaluate.",
                     source.description());

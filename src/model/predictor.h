@@ -36,13 +36,6 @@ struct ModelInfo {
 /// Told what a model will take before it is loaded, and may refuse by throwing.
 using RequireMemory = std::function<void(size_t bytes)>;
 
-/// The values of a column that a predictor tells apart. It owns what this points to.
-struct KnownCategories {
-  std::string_view column;
-  std::span<const Key> keys;
-  std::string_view example;  ///< May be empty.
-};
-
 /// Immutable.
 class Predictor {
  public:
@@ -54,8 +47,10 @@ class Predictor {
   virtual const std::vector<InputColumn>& inputs() const = 0;
   /// Sorted.
   std::vector<std::string> feature_names() const;
-  /// Of the columns that are read, where it keeps a list. A column may come more than once.
-  virtual std::vector<KnownCategories> known_categories() const { return {}; }
+  /// Sets `known` to 1 for the values of a category that it tells apart from unseen ones, and
+  /// leaves the rest. Returns false if it does not read such a column.
+  virtual bool mark_known(const std::string& column, std::span<const Key> keys,
+                          std::span<uint8_t> known) const = 0;
   /// Adds `features`, and whatever else is the learner's own.
   virtual void describe(Json& description) const = 0;
   virtual void save(const AppendToPart& append) const = 0;

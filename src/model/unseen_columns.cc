@@ -4,81 +4,120 @@
 
 #include "core/text.h"
 #include "features/feature.h"
+#include "features/survey.h"
 
 namespace headrace {
 namespace {
 
-// Fewer could all be rare by chance.
-constexpr size_t kFewestValues = 100;
+constexpr size_t kRowsLookedAt = 256;
+constexpr size_t kMostZeros = 8;
+// Fewer could be chance.
+constexpr size_t kFewestUnknown = 100;
+constexpr size_t kFewestRespelled = 5;
+constexpr size_t kLookingBytes = 512 * kKiB;
 
-struct Suspect {
-  KnownCategories known;
-  ColumnRequest request;
-  size_t values = 0;
-  std::string example;
-  bool is_cleared = false;
+// The value and, if it is a whole number, its spellings with other counts of leading zeros.
+std::vector<std::string> spellings_of(std::string_view value) {
+  std::vector<std::string> spellings = {std::string(value)};
+  if (value.empty() || value.find_first_not_of("0123456789") != std::string_view::npos) {
+    return spellings;
+  }
+  std::string other(value.substr(std::min(value.find_first_not_of('0'), value.size() - 1)));
+  for (size_t zeros = 0; zeros <= kMostZeros; ++zeros, other.insert(other.begin(), '0')) {
+    if (other != value) spellings.push_back(other);
+  }
+  return spellings;
+}
+
+// What has been seen of one column.
+class Acquaintance {
+ public:
+  Acquaintance(const Predictor& predictor, const InputColumn& input)
+      : predictor_(&predictor), input_(&input) {}
+
+  const InputColumn& input() const { return *input_; }
 
   void look_at(const Batch& batch, size_t column) {
     const TextColumn text = batch.text(column);
+    std::vector<std::vector<std::string>> values;
     std::vector<Key> keys;
-    for (size_t row = 0; row < batch.rows(); ++row) {
-      if (text.is_missing(row)) continue;
-      if (example.empty()) example = text[row].substr(0, kMaxCategoryBytes);
-      keys.push_back(key_of(text[row]));
-      // Nearly always, one of the first values settles it.
-      is_cleared = keys.size() <= 8 && std::ranges::count(known.keys, keys.back()) > 0;
-      if (is_cleared) return;
+    for (size_t row = 0; row < std::min(batch.rows(), kRowsLookedAt); ++row) {
+      if (text.is_missing(row) || text[row].size() >= kMaxCategoryBytes) continue;
+      for (const std::string& each : values.emplace_back(spellings_of(text[row])))
+        keys.push_back(key_of(each));
     }
-    values += keys.size();
-    std::ranges::sort(keys);
-    is_cleared = std::ranges::any_of(
-        known.keys, [&](Key key) { return std::ranges::binary_search(keys, key); });
+    std::vector<uint8_t> known(keys.size());
+    if (keys.empty() || !predictor_->mark_known(input_->name, keys, known)) return;
+    std::span<const uint8_t> marks = known;
+    for (const std::vector<std::string>& spellings : values) {
+      const auto own = marks.first(spellings.size());
+      count(spellings, std::ranges::find(own, 1) - own.begin());
+      marks = marks.subspan(own.size());
+    }
   }
+
+  std::optional<std::string> warning() const {
+    if (respelled_ >= kFewestRespelled) {
+      return fmt::format(
+          "Column {} holds {}, which the model does not know, but it knows {}. Give such values "
+          "the leading zeros that they had in training, and keep them as text.",
+          quote(input_->name), quote(example_), quote(meant_));
+    }
+    if (known_ > 0 || unknown_ < kFewestUnknown) return std::nullopt;
+    return fmt::format(
+        "The model knows none of {} values from column {}, such as {}. Unless they are all new or "
+        "rare, spell them as in training.",
+        unknown_, quote(input_->name), quote(example_));
+  }
+
+ private:
+  void count(const std::vector<std::string>& spellings, size_t first_known) {
+    ++(first_known == 0 ? known_ : unknown_);
+    if (first_known == 0) return;
+    if (first_known < spellings.size() && respelled_++ == 0) {
+      example_ = spellings[0];
+      meant_ = spellings[first_known];
+    }
+    if (example_.empty()) example_ = spellings[0];
+  }
+
+  const Predictor* predictor_;
+  const InputColumn* input_;
+  size_t known_ = 0;
+  size_t unknown_ = 0;
+  size_t respelled_ = 0;
+  std::string example_;
+  std::string meant_;
 };
 
 // Reads as many columns at once as fit, since a CSV file costs the same for one as for all.
-void look_at_piece(Context& context, Source& source, size_t piece, std::span<Suspect> suspects) {
-  std::vector<ColumnRequest> columns(suspects.size());
-  std::ranges::transform(suspects, columns.begin(), &Suspect::request);
-  const size_t bytes = source.reader_bytes(columns) + 2 * kMaxBatchRows * sizeof(Key);
+void look_at_piece(Context& context, Source& source, size_t piece, std::span<Acquaintance> seen) {
+  std::vector<ColumnRequest> columns;
+  for (const Acquaintance& each : seen) columns.push_back(request_for(source, each.input()));
+  const size_t bytes = source.reader_bytes(columns) + kLookingBytes;
   if (bytes <= context.budget().available()) {
     const Reservation reading = context.budget().reserve(bytes, "predict");
     const std::optional<Batch> batch = source.read(piece, columns)->next();
-    for (size_t i = 0; batch && i < suspects.size(); ++i) suspects[i].look_at(*batch, i);
-  } else if (suspects.size() > 1) {
-    look_at_piece(context, source, piece, suspects.first(suspects.size() / 2));
-    look_at_piece(context, source, piece, suspects.subspan(suspects.size() / 2));
+    for (size_t i = 0; batch && i < seen.size(); ++i) seen[i].look_at(*batch, i);
+  } else if (seen.size() > 1) {
+    look_at_piece(context, source, piece, seen.first(seen.size() / 2));
+    look_at_piece(context, source, piece, seen.subspan(seen.size() / 2));
   }
 }
 
 }  // namespace
 
 void warn_of_unseen_columns(Context& context, const Predictor& predictor, Source& source) {
-  std::vector<Suspect> suspects;
-  for (const KnownCategories& known : predictor.known_categories()) {
-    const auto name = [](const Suspect& suspect) { return suspect.known.column; };
-    const auto same = std::ranges::find(suspects, known.column, name);
-    if (same == suspects.end()) {
-      const InputColumn input{std::string(known.column), InputKind::kCategory};
-      if (!known.keys.empty()) suspects.push_back({known, request_for(source, input)});
-      continue;
-    }
-    if (known.keys.size() > same->known.keys.size()) same->known.keys = known.keys;
-    if (same->known.example.empty()) same->known.example = known.example;
+  std::vector<Acquaintance> seen;
+  for (const InputColumn& input : predictor.inputs()) {
+    if (input.is_read && input.kind == InputKind::kCategory) seen.emplace_back(predictor, input);
   }
   const size_t pieces = source.pieces().size();
-  for (size_t turn = 0; turn < std::min<size_t>(pieces, 2) && !suspects.empty(); ++turn) {
-    look_at_piece(context, source, turn * (pieces - 1), suspects);
-    std::erase_if(suspects, [](const Suspect& suspect) { return suspect.is_cleared; });
-  }
-  for (const Suspect& suspect : suspects) {
-    if (suspect.values < kFewestValues) continue;
-    const std::string_view known = suspect.known.example;
-    context.progress().warn(fmt::format(
-        "The model knows none of {} values from column {}, such as {}, and takes them all for "
-        "rare. Check that they are spelled as in training{}.",
-        format_count(suspect.values), quote(suspect.known.column), quote(suspect.example),
-        known.empty() ? "" : ", which had " + quote(known)));
+  if (seen.empty() || pieces == 0) return;
+  look_at_piece(context, source, 0, seen);
+  if (pieces > 1) look_at_piece(context, source, pieces - 1, seen);
+  for (const Acquaintance& each : seen) {
+    if (const auto warning = each.warning()) context.progress().warn(*warning);
   }
 }
 

@@ -5,8 +5,9 @@
 
 namespace headrace {
 
-/// Warns of each column in which the predictor knows no value at the start of the first piece, nor
-/// of the last. `source` must be prepared and loaded.
+/// Looks at the start of the first and the last piece. Warns of a column whose numbers the
+/// predictor knows only with other leading zeros, or in which it knows no value at all. `source`
+/// must be prepared and loaded, and the predictor's tables open.
 void warn_of_unseen_columns(Context& context, const Predictor& predictor, Source& source);
 
 }  // namespace headrace

@@ -138,6 +138,16 @@ void NeuralModel::describe(Json& description) const {
   }
 }
 
+bool NeuralModel::mark_known(const std::string& column, std::span<const Key> keys,
+                             std::span<uint8_t> known) const {
+  const auto input = std::ranges::find(inputs_, column, &InputColumn::name);
+  if (input == inputs_.end() || input->kind != InputKind::kCategory) return false;
+  const auto found = std::make_unique<bool[]>(keys.size());
+  EmbeddingTable(opened()[0]).contains(table_keys(column, keys), {found.get(), keys.size()});
+  for (size_t i = 0; i < keys.size(); ++i) known[i] |= found[i] ? 1 : 0;
+  return true;
+}
+
 size_t NeuralModel::least_memory() const {
   return thread_bytes(schema_.inputs, weights_.network.shape());
 }

@@ -43,6 +43,8 @@ class NeuralModel final : public Predictor {
   size_t least_table_bytes() const;
 
   const std::vector<InputColumn>& inputs() const override { return inputs_; }
+  bool mark_known(const std::string& column, std::span<const Key> keys,
+                  std::span<uint8_t> known) const override;
   void describe(Json& description) const override;
   void save(const AppendToPart& append) const override;
   void save_tables(const AppendToPart& append) const override;

@@ -193,24 +193,33 @@ def test_a_tilde_is_the_home_folder(table, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
-@pytest.mark.parametrize("kind", ["boosted", "forest", "ensemble"])
-def test_ids_that_have_lost_their_zeros_get_a_warning(kind, tmp_path):
+@pytest.mark.parametrize("kind", ["boosted", "forest", "network", "ensemble"])
+def test_ids_that_are_spelled_in_another_way_get_a_warning(kind, tmp_path):
     random = np.random.default_rng(0)
-    numbers, shop = random.integers(0, 400, 5000), random.integers(0, 3, 5000)
+    numbers, shop = random.integers(0, 200, 5000), random.integers(0, 3, 5000)
     rows = {"shop": [f"s{n}" for n in shop], "y": numbers % 2 + shop > 1}
-    spelled = rows | {"zip": [f"{n:05}" for n in numbers]}
-    forest = hr.RandomForest(label="y", num_trees=5).train(spelled, quiet=True)
-    models = {"boosted": fit(spelled), "forest": forest}
-    models.get(kind, hr.ensemble(list(models.values()))).save(tmp_path / "m")
+    zips = [f"{n:03}" for n in numbers]
+    learners = {
+        "boosted": hr.GradientBoostedTrees(label="y", num_trees=5),
+        "forest": hr.RandomForest(label="y", num_trees=5),
+        "network": hr.WideAndDeep(label="y", epochs=1),
+    }
+    chosen = [learners[kind]] if kind in learners else learners.values()
+    models = [learner.train(rows | {"zip": zips}, quiet=True) for learner in chosen]
+    (models[0] if kind in learners else hr.ensemble(models)).save(tmp_path / "m")
 
-    def warnings(command, zips):
-        path = write(pa.table(rows | {"zip": zips}), tmp_path / "t.parquet")
+    def warnings(values, command="predict"):
+        path = write(rows | {"zip": values}, tmp_path / "t.parquet")
         return re.findall("Warning: (.*)", run(command, tmp_path / "m", path).stderr)
 
+    short = next(n for n in numbers if n < 100)
     for command in ("predict", "evaluate"):
-        (warning,) = warnings(command, numbers)
-        assert f"column 'zip', such as '{numbers[0]}'" in warning
-        assert re.search(r"which had '00\d{3}'", warning)
-    assert warnings("predict", spelled["zip"]) == []
-    assert warnings("predict", ["new"] * 100 + spelled["zip"][100:]) == []
-    assert warnings("predict", pa.nulls(5000, pa.string())) == []
+        (warning,) = warnings(numbers, command)
+        assert (
+            f"holds '{short}', which the model does not know, but it knows '{short:03}'" in warning
+        )
+    (warning,) = warnings([f"zip {n}" for n in numbers])
+    assert f"none of 256 values from column 'zip', such as 'zip {numbers[0]}'" in warning
+    assert warnings(zips) == []
+    assert warnings(["new"] * 200 + zips[200:]) == []
+    assert warnings(pa.nulls(5000, pa.string())) == []

@@ -76,6 +76,17 @@ def test_the_commands_pages_run(clicks):
     assert len(hr.Dataset(clicks / "predictions.parquet")) == 1000
 
 
+def test_the_readme_runs(clicks):
+    # Not its lines that build and test, nor the one that needs other hosts.
+    lines = blocks("../README.md", "sh").splitlines()
+    commands = [line for line in lines if line.startswith("headrace") and " -H " not in line]
+    result = subprocess.run(["sh", "-ec", "\n".join(commands)], env=ENVIRONMENT, **PIPES)
+    assert result.returncode == 0, result.stderr
+    assert (clicks / "report.html").exists()
+    run_script(blocks("../README.md", "python"))
+    assert len(hr.Dataset(clicks / "ready")) == 2000
+
+
 def test_the_python_example(tmp_path):
     result = subprocess.run([sys.executable, ROOT / "examples/train.py", tmp_path], **PIPES)
     assert result.returncode == 0, result.stderr

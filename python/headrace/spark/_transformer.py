@@ -84,7 +84,9 @@ def _check_operators(described: Mapping[str, Any], frame: Any) -> None:
                 f"The workflow's {name} needs all rows at once, but Spark hands over a batch at a "
                 f"time. Do that step in Spark, or {_WAY_OUT}"
             )
-    has_labels = set(described["fit_inputs"]) <= set(frame.columns)
+    # The label is among what only `fit` reads, unless it is an output too.
+    only_fitted = set(described["fit_inputs"]) - set(described["inputs"])
+    has_labels = not only_fitted or not only_fitted.isdisjoint(frame.columns)
     if "TargetEncoding" in described["operators"] and has_labels:
         warnings.warn(
             "On a DataFrame, TargetEncoding leaves out no fold, so a row that the workflow was "
