@@ -2,7 +2,7 @@
 
 import operator
 import textwrap
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Cell = str | float | None
@@ -23,6 +23,14 @@ class Target:
             return "not measured"
         return "met" if COMPARISONS[self.comparison](self.value, self.bound) else "missed"
 
+    def cells(self) -> dict[str, str]:
+        return {
+            "name": self.name,
+            "measured": _format(self.style, self.value),
+            "needed": f"{self.comparison} {self.style.format(self.bound)}",
+            "verdict": self.verdict,
+        }
+
 
 @dataclass
 class Section:
@@ -36,15 +44,7 @@ class Section:
 
     def markdown(self) -> str:
         results = [list(map(_format, self.columns.values(), row)) for row in self.rows]
-        targets = [
-            [
-                target.name,
-                _format(target.style, target.value),
-                f"{target.comparison} {target.style.format(target.bound)}",
-                target.verdict,
-            ]
-            for target in self.targets
-        ]
+        targets = [list(target.cells().values()) for target in self.targets]
         parts = (
             f"## {self.title}",
             textwrap.fill(self.note, 100, break_on_hyphens=False),
@@ -54,9 +54,7 @@ class Section:
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def json(self) -> dict[str, Any]:
-        targets = [asdict(target) | {"verdict": target.verdict} for target in self.targets]
-        for target in targets:
-            del target["style"]
+        targets = [target.cells() | {"value": target.value} for target in self.targets]
         rows = [dict(zip(self.columns, row, strict=True)) for row in self.rows]
         return {"title": self.title, "rows": rows, "targets": targets, "markdown": self.markdown()}
 
