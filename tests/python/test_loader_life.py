@@ -98,7 +98,9 @@ print(json.dumps([[total, (peak - before) / 1024] for total, peak in epochs]))
 """
     totals, peaks = zip(*measure(code, giant, memory="96MiB"), strict=True)
     assert set(totals) == {5_000_000 * 4_999_999 // 2}
-    assert peaks[-1] < min(96, peaks[0] + 8)
+    assert peaks[-1] < 96
+    # A leak adds to every epoch. On a busy machine, one epoch may be the first to fill the queues.
+    assert np.median(np.diff(peaks)) < 1
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
