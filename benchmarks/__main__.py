@@ -60,7 +60,7 @@ def parse_arguments() -> argparse.Namespace:
     for flag, names in (("--tools", tools.TOOLS), ("--tables", tables.TRAIN_ROWS)):
         add(flag, type=_names, default=list(names), metavar="A,B", help=f"of {', '.join(names)}")
     add("--scale", type=float, default=1.0, help="multiplies the synthetic tables' rows")
-    add("--peer-limit", type=float, default=300.0, metavar="SECONDS", help="default: 300")
+    add("--peer-limit", type=float, default=480.0, metavar="SECONDS", help="default: 480")
     add("--data", type=Path, default=Path("build/bench"), help="keeps tables and models")
     add("--json", type=Path, metavar="FILE", help="by default in the data folder")
     add("--resume", action="store_true", help="skip the suites that this file has for this code")

@@ -12,7 +12,8 @@ from benchmarks.bench import Bench
 from benchmarks.launcher import status_mib
 
 ROOT = Path(__file__).resolve().parents[1]
-MEASURED = ("CMakeLists.txt", "cmake", "include", "src", "python", "benchmarks")
+# Not the benchmarks themselves, so that a run can go on after a suite has been mended.
+MEASURED = ("CMakeLists.txt", "cmake", "include", "src", "python")
 
 
 def digest_of_code() -> str:
