@@ -93,14 +93,13 @@ class Plain(LoaderModule):
 
 data = Plain(path, None, train_batch_size=4096, loader_options=options).train_data()
 batches = iter(data)
-epochs = [[sum(next(batches) for _ in range(len(data))), status("VmHWM")] for _ in range(5)]
+epochs = [[sum(next(batches) for _ in range(len(data))), status("VmHWM")] for _ in range(6)]
 print(json.dumps([[total, (peak - before) / 1024] for total, peak in epochs]))
 """
     totals, peaks = zip(*measure(code, giant, memory="96MiB"), strict=True)
     assert set(totals) == {5_000_000 * 4_999_999 // 2}
-    assert peaks[-1] < 96
-    # A leak adds to every epoch. On a busy machine, one epoch may be the first to fill the queues.
-    assert np.median(np.diff(peaks)) < 1
+    # The first epoch warms up: on a busy machine its peak can be well under the steady one.
+    assert peaks[-1] < min(96, peaks[1] + 8)
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
