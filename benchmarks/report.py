@@ -48,8 +48,8 @@ class Section:
         parts = (
             f"## {self.title}",
             textwrap.fill(self.note, 100, break_on_hyphens=False),
-            _table(list(self.columns), results),
-            _table(["Target", "Measured", "Needed", "Verdict"], targets),
+            markdown_table(list(self.columns), results),
+            markdown_table(["Target", "Measured", "Needed", "Verdict"], targets),
         )
         return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -67,7 +67,7 @@ def _format(style: str, cell: Cell) -> str:
     return "" if cell is None else style.format(cell)
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> str:
+def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return ""
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]

@@ -1,6 +1,6 @@
 """Write the page of results from a run of `make bench`, and the chart once it has the suites.
 
-After `make bench BENCH_ARGS="--json docs/results.json"`, run this without arguments.
+After `make bench BENCH_ARGS="--json docs/results.json"`, run: python -m scripts.publish_benchmarks
 """
 
 import json
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from typing import Any
+
+from benchmarks.report import markdown_table
 
 Json = dict[str, Any]
 
@@ -71,11 +73,6 @@ def check(results: Json) -> None:
         raise ValueError(f"Runs have failed in {', '.join(failed)}. Repeat them with --resume.")
 
 
-def table(*rows: list[str]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
-
-
 def link(suite: str) -> str:
     anchor = re.sub(r"[^\w ]", "", HEADINGS[suite]).lower().replace(" ", "-")
     return f"[{HEADINGS[suite]}](#{anchor})"
@@ -89,7 +86,7 @@ def missed(suites: Json) -> str:
         for target in section["targets"]
         if target["verdict"] != "met"
     ]
-    return table(["Suite", "Table", "Target", "Measured", "Needed"], *rows) if rows else "None."
+    return markdown_table(["Suite", "Table", "Target", "Measured", "Needed"], rows) or "None."
 
 
 def page(results: Json) -> str:
@@ -101,11 +98,11 @@ def page(results: Json) -> str:
         f"{setup['threads']} threads. [Benchmarks](benchmarks.md) has the method. A peer is "
         f"stopped after {setup['peer_limit_seconds']:g} seconds. The versions are {versions}."
     )
-    runs = ([link(name), it["machine"], f"{it['seconds'] / 60:.0f}"] for name, it in suites.items())
+    runs = [[link(name), it["machine"], f"{it['seconds'] / 60:.0f}"] for name, it in suites.items()]
     parts = [
         f"<!-- {NOTICE} -->\n# Results",
         textwrap.fill(introduction, 100, break_on_hyphens=False),
-        table(["Suite", "Machine", "Minutes"], *runs),
+        markdown_table(["Suite", "Machine", "Minutes"], runs),
         "## Targets that are missed",
         missed(suites),
     ]

@@ -22,12 +22,12 @@ def suite(*values):
 
 def test_the_published_files_are_fresh(results):
     for path, text in publish.published_files(results).items():
-        assert path.read_text() == text, "Run scripts/publish_benchmarks.py."
+        assert path.read_text() == text, "Run python -m scripts.publish_benchmarks."
 
 
 def test_the_page_opens_with_the_targets_that_are_missed(results):
     opening, _, rest = publish.page(results | {"suites": {"speed": suite(1.5, 3)}}).partition("###")
-    assert "| 1.50x | at least 2.00x |" in opening
+    assert "| 1.50x    | at least 2.00x |" in opening
     assert "3.00x" not in opening
     assert "3.00x" in rest
 
