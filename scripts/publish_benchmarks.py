@@ -56,7 +56,7 @@ HEADLINES = (
     Headline("Prediction", "XGBoost", "predict", "over XGBoost"),
     Headline("Random forests", "YDF", "random-forest", "ydf's time"),
     Headline("Wide&Deep", "PyTorch", "neural", "Rate in float32"),
-    Headline("Embedding lookups", "libcuckoo, as in TFRA", "embedding", "(form|Zipf).*libcuckoo"),
+    Headline("Embedding lookups", "Abseil's hash map", "embedding", "over absl"),
     Headline("Shuffled batches", "pyarrow and NumPy", "loader", "pyarrow and NumPy"),
     Headline("Feature workflow", "Polars", "workflow", "Polars"),
     Headline("A step on two workers", "PyTorch's DDP", "workers", "ours, step"),
@@ -78,9 +78,13 @@ def link(suite: str) -> str:
     return f"[{HEADINGS[suite]}](#{anchor})"
 
 
+def measured(target: Json) -> str:
+    return str(target["measured"] or target["verdict"])
+
+
 def missed(suites: Json) -> str:
     rows = [
-        [link(name), section["title"], target["name"], target["measured"], target["needed"]]
+        [link(name), section["title"], target["name"], measured(target), target["needed"]]
         for name, suite in suites.items()
         for section in suite["sections"]
         for target in section["targets"]
@@ -98,12 +102,12 @@ def page(results: Json) -> str:
         f"{setup['threads']} threads. [Benchmarks](benchmarks.md) has the method. A peer is "
         f"stopped after {setup['peer_limit_seconds']:g} seconds. The versions are {versions}."
     )
-    runs = [[link(name), it["machine"], f"{it['seconds'] / 60:.0f}"] for name, it in suites.items()]
+    runs = [[link(name), it["machine"], f"{it['seconds'] / 60:.1f}"] for name, it in suites.items()]
     parts = [
         f"<!-- {NOTICE} -->\n# Results",
         textwrap.fill(introduction, 100, break_on_hyphens=False),
         markdown_table(["Suite", "Machine", "Minutes"], runs),
-        "## Targets that are missed",
+        "## Targets that are missed or not measured",
         missed(suites),
     ]
     for name, suite in suites.items():
@@ -139,7 +143,8 @@ def chart(suites: Json) -> str:
         for value, colour in ((values[-1], "#a8c7e8"), (values[0], "#2166ac")):
             size = f'width="{value * unit:.1f}" height="{ROW - 8}"'
             parts.append(f'<rect x="{BAR_LEFT}" y="{y + 4}" {size} fill="{colour}"/>')
-        span = " to ".join(dict.fromkeys(f"{value:.1f}" for value in (values[0], values[-1])))
+        # One decimal would round a narrow loss up to a tie.
+        span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (values[0], values[-1])))
         parts += [
             text(12, y + 18, headline.job),
             text(PEER_LEFT, y + 18, headline.peer, 'fill="#57606a"'),

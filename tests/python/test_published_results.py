@@ -26,18 +26,20 @@ def test_the_published_files_are_fresh(results):
 
 
 def test_the_page_opens_with_the_targets_that_are_missed(results):
-    opening, _, rest = publish.page(results | {"suites": {"speed": suite(1.5, 3)}}).partition("###")
-    assert "| 1.50x    | at least 2.00x |" in opening
+    suites = {"speed": suite(1.5, 3, None)}
+    opening, _, rest = publish.page(results | {"suites": suites}).partition("###")
+    assert "| 1.50x        | at least 2.00x |" in opening
+    assert "| not measured | at least 2.00x |" in opening
     assert "3.00x" not in opening
     assert "3.00x" in rest
 
 
 def test_a_bar_spans_its_ratios_to_scale(monkeypatch):
     monkeypatch.setattr(publish, "HEADLINES", [publish.Headline("A&B", "C", "speed", "Rate")])
-    chart = ElementTree.fromstring(publish.chart({"speed": suite(3, 1.5, 2)}))
+    chart = ElementTree.fromstring(publish.chart({"speed": suite(1.98, 0.99, 1.5)}))
     most, least = (float(bar.get("width")) for bar in chart.findall("{*}rect[@x]"))
     assert most == 2 * least
-    assert {"A&B", "1.5 to 3.0"} < {label.text for label in chart.findall("{*}text")}
+    assert {"A&B", "0.99 to 1.98"} < {label.text for label in chart.findall("{*}text")}
     with pytest.raises(ValueError, match="no ratio for 'A&B'"):
         publish.chart({"speed": suite(3, None)})
 
