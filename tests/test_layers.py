@@ -77,10 +77,29 @@ def test_a_wrong_include_is_found(tmp_path, check, path, header):
     assert len(list(check(tmp_path))) == 1
 
 
+def defined_types(text):
+    """Yield the full name of each type that a header defines in the project's namespaces."""
+    scopes = []
+    for line in text.splitlines():
+        if opened := re.fullmatch(r"namespace (\S+) \{", line):
+            scopes = [opened[1]] if opened[1].startswith("headrace") else [*scopes, opened[1]]
+        elif line.startswith("}  // namespace"):
+            scopes.pop()
+        elif defined := re.match(r"(?:class|struct|enum class) (\w+) (?:final )?[:{]", line):
+            yield "::".join([*scopes, defined[1]])
+
+
 def test_no_two_headers_define_a_type_of_the_same_name():
     """The linker would silently take one's members for the other's."""
     headers = [*(ROOT / "src").rglob("*.h"), *(ROOT / "include").rglob("*.h")]
-    definition = re.compile(r"^(?:class|struct|enum class) (\w+) (?:final )?[:{]", re.MULTILINE)
-    names = [name for path in headers for name in definition.findall(path.read_text())]
+    names = [name for path in headers for name in defined_types(path.read_text())]
     assert len(names) > 100
     assert {name for name in names if names.count(name) > 1} == set()
+
+
+def test_a_type_has_one_name_however_its_namespace_is_opened():
+    lines = ["namespace arrow {", "class A;", "}", "namespace headrace {", "namespace detail {"]
+    lines += ["struct A {};", "}  // namespace detail", "class A final : B {};"]
+    lines += ["}  // namespace headrace", "namespace headrace::detail {", "enum class A {};"]
+    names = ["headrace::detail::A", "headrace::A", "headrace::detail::A"]
+    assert list(defined_types("\n".join(lines))) == names
