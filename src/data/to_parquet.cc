@@ -121,8 +121,7 @@ class Writing {
     void write(const arrow::RecordBatch& batch) { encoder_->write(batch); }
     void commit() {
       encoder_->finish();
-      folder_.check_is_own();
-      output_->commit();
+      folder_.add(*output_);
     }
 
    private:

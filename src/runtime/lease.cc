@@ -35,7 +35,7 @@ uint64_t first_free(const std::vector<std::string>& names, const std::string& ow
   for (const std::string& name : names) {
     const auto file = SnapshotFile::parse(name);
     const auto found = file ? std::optional(file->generation) : generation_of_marker(name);
-    if (found && name != own_marker) free = std::max(free, *found + 2);
+    if (found && name != own_marker) free = std::max(free, *found + 3);
   }
   return free;
 }

@@ -1,7 +1,8 @@
 // The one writer of a folder on a store, which has no locks that end with their process.
 //
 // Each writer leaves an empty marker, and the newest marker wins. A writer that was taken over may
-// be amid one last commit, so the next starts two generations on and never shares a name with it.
+// be amid one last commit, of which no file shows yet, and then begin the generation after that. So
+// the next starts three generations on, and never shares a name with it.
 #pragma once
 
 #include <cstdint>

@@ -89,7 +89,8 @@ class FileSystem {
   virtual void rename(const std::string& from, const std::string& to) = 0;
   /// Swaps two paths in one step. Returns false, and does nothing, where that is not possible.
   virtual bool exchange(const std::string& /*one*/, const std::string& /*other*/) { return false; }
-  /// Removes a file or an empty folder. A missing path is no error.
+  /// Removes a file or an empty folder. A missing path is no error. On an object store, a folder
+  /// stays.
   virtual void remove(const std::string& path) = 0;
 
   /// With its parents, durably.

@@ -180,7 +180,8 @@ class StoreFileSystem final : public FileSystem {
     const StorePlace place = locate_in_store(uri);
     const Kind kind = info(uri).kind;
     if (kind == Kind::kMissing || place.path == place.root) return;
-    // Arrow removes a folder with all that is in it.
+    // Arrow removes a folder with all that is in it, also what another run has just put there.
+    if (kind == Kind::kFolder && is_object_store(uri)) return;
     if (kind == Kind::kFolder && !list(uri).empty()) {
       fail<IoError>("Cannot remove {}: it is not empty.", quote(uri));
     }

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -61,7 +62,15 @@ class StoreRun(Run):
         self._plan.is_released.set()
 
     def calls(self):
-        return self._plan.requests
+        return len(self._plan.requests)
+
+    def changes(self, pattern="PUT|POST|DELETE"):
+        """Return the numbers of the requests that write or remove."""
+        return [i for i, line in enumerate(self._plan.requests) if re.match(pattern, line)]
+
+    def hold_again(self, pattern):
+        """Let it go on until the next request whose first line matches that pattern."""
+        self._plan.hold_again(pattern)
 
 
 class Disk:

@@ -50,6 +50,15 @@ def train_tables(data, folder, seed):
     users.save(f"{folder}/out")
 
 
+def save_often(data, folder, seed):
+    """Each save but the first has no new part."""
+    table = hr.EmbeddingTable(4, optimizer=hr.optimizers.SGD(0.1))
+    with hr.TableCheckpoint(f"{folder}/out", {"users": table}) as checkpoint:
+        learn(table, 0, seed)
+        for _ in range(seed):
+            checkpoint.save()
+
+
 def spill_table(data, folder, seed):
     memory = "64MiB" if "://" in folder else "32MiB"
     table = hr.EmbeddingTable(256, optimizer=hr.optimizers.SGD(0.1), memory=memory)

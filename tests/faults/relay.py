@@ -20,15 +20,25 @@ class Plan:
     kind: str = "none"
     first: int = 0
     count: int = 1
-    requests: int = 0
+    # The first line of each so far.
+    requests: list = field(default_factory=list)
+    awaited: str = ""
     is_holding: threading.Event = field(default_factory=threading.Event)
     is_released: threading.Event = field(default_factory=threading.Event)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def next_fault(self):
+    def next_fault(self, line):
         with self.lock:
-            self.requests += 1
-            return self.kind if self.first < self.requests <= self.first + self.count else "none"
+            number = len(self.requests)
+            self.requests.append(line)
+            if self.awaited and re.search(self.awaited, line):
+                self.first, self.awaited = number, ""
+            return self.kind if self.first <= number < self.first + self.count else "none"
+
+    def hold_again(self, pattern):
+        held, self.is_released, self.awaited = self.is_released, threading.Event(), pattern
+        self.is_holding.clear()
+        held.set()
 
 
 def refusal(kind, method):
@@ -55,7 +65,7 @@ class Handler(socketserver.BaseRequestHandler):
             return self.answer(data)
         if request := REQUEST.match(data):
             plan, method = self.server.plan, request[1].decode()
-            self.fault = plan.next_fault()
+            self.fault = plan.next_fault(request[0].decode())
             if self.fault in REFUSALS:
                 self.request.sendall(refusal(self.fault, method))
                 self.request.shutdown(socket.SHUT_WR)
@@ -69,8 +79,9 @@ class Handler(socketserver.BaseRequestHandler):
                 self.request.close()
                 return False
             if self.fault == "hold":
+                is_released = plan.is_released
                 plan.is_holding.set()
-                plan.is_released.wait()
+                is_released.wait()
         store.sendall(data)
         return True
 
