@@ -89,6 +89,6 @@ def _latency(bench: Bench, folder: Path) -> Section:
             for peer, times in found.items():
                 other = times.get(rows, [None, None])
                 section.rows.append([kind, peer, rows, *other])
-                name = f"{kind}, {rows} rows: latency over that of {peer}"
+                name = f"{kind}, calls of {rows}: latency over that of {peer}"
                 section.targets.append(Target(name, ratio(own[0], other[0]), "under", 1))
     return section
