@@ -58,12 +58,15 @@ demo: configure $(VENV)/.group-demo ## Train on real flights, kill the run and r
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_command
 	$(BIN)/python examples/demo.py
 
-# Each suite of Python leaves a core idle much of the time, so the two run side by side.
-test: build-tests test-cpp ## Run the tests
-	env --default-signal=INT $(BIN)/python -m pytest tests/spark $(PYTEST_ARGS) \
-	  >$(BUILD)/spark-tests.log 2>&1 & \
-	$(BIN)/python -m pytest $(PYTEST_ARGS); python=$$?; \
-	wait $$!; spark=$$?; cat $(BUILD)/spark-tests.log; exit $$((python || spark))
+# Packaging's tests share a wheel and Spark's a cluster, so they keep to one process. The other
+# files are dealt out by name, since pytest-xdist's own order would leave the slowest for last.
+test: build-tests ## Run the tests
+	env --default-signal=INT $(BIN)/python -m pytest tests/packaging tests/spark $(PYTEST_ARGS) \
+	  >$(BUILD)/serial-tests.log 2>&1 & status=0; \
+	$(BUILD)/bin/headrace_tests --gtest_brief=1 || status=1; \
+	$(BIN)/python -m pytest --ignore tests/packaging -n $(JOBS) --maxprocesses 4 \
+	  --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS) || status=1; \
+	wait $$! || status=1; cat $(BUILD)/serial-tests.log; exit $$status
 
 test-cpp: configure-tests ## Run the C++ tests (GTEST_FILTER picks some)
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target headrace_tests

@@ -46,6 +46,7 @@ class Node:
             "HEADRACE_PYTHON": str(self.python),
             "HEADRACE_RETRY_SECONDS": "0",
             "PYTHONPATH": "",
+            "PIP_COMPILE": "false",  # Little of what it installs is ever imported.
         }
         line = [FOLDER / "headrace.sh"]
         result = subprocess.run(

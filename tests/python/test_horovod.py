@@ -17,7 +17,9 @@ def test_on_three_workers(name, tmp_path):
     assert_passes(3, name, tmp_path, KERAS_BACKEND="tensorflow")
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "torch", "jax"])
+@pytest.mark.parametrize(
+    "backend", ["tensorflow", "torch", pytest.param("jax", marks=pytest.mark.slow)]
+)
 def test_keras_on(backend, tmp_path):
     assert_passes(2, "keras_workers", tmp_path, KERAS_BACKEND=backend)
 

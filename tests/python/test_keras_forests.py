@@ -28,6 +28,7 @@ def test_forests_are_keras_models_on(backend, tmp_path):
     run("checks", backend, tmp_path)
 
 
+@pytest.mark.slow
 def test_100000_trees_survive_a_kill(tmp_path):
     # This returns only when the shell that cleans up has closed its output too.
     run("killed", "tensorflow", tmp_path, status=-signal.SIGKILL)

@@ -145,9 +145,10 @@ calls.barrier()
     assert set(addresses) == {"0100007F"}
 
 
-def test_sixteen_ranks_start_twenty_times_in_a_row(tmp_path):
+@pytest.mark.parametrize("times", [3, pytest.param(20, marks=pytest.mark.slow)])
+def test_sixteen_ranks_start_many_times_in_a_row(tmp_path, times):
     (tmp_path / "t.csv").write_text("x,y\n" + "1,a\n2,b\n" * 20)
-    for attempt in range(20):
+    for attempt in range(times):
         words = ["train", tmp_path / "t.csv", "--label=y", "--num-trees=1", "--threads=1"]
         result = launch(16, "headrace", *words, "--output", tmp_path / str(attempt))
         assert "Saved the model" in said_by(0, result.stderr)

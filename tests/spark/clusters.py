@@ -65,6 +65,7 @@ class Sessions:
         settings = {
             "spark.sql.warehouse.dir": self.folder / "warehouse",
             "spark.local.dir": self.folder,
+            "spark.python.daemon.module": "tests.spark.daemon",
             "spark.dynamicAllocation.enabled": str(is_dynamic).lower(),
         }
         if kind == "wide":

@@ -57,6 +57,7 @@ def check_losing_an_executor(spark, store, capsys):
     return resumed, frame, rows
 
 
+@pytest.mark.slow  # test_whole_job.py loses one too.
 def test_a_fit_that_loses_an_executor_ends_as_an_unbroken_one(spark, store, capsys):
     fitted, frame, rows = check_losing_an_executor(spark, store, capsys)
     expected = fitted.getModel()(torch.tensor(rows["x"]), torch.tensor(rows["user"]))[:, 0]
