@@ -3,6 +3,7 @@
 #include <arrow/array.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/record_batch.h>
+#include <arrow/util/config.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/column_reader.h>
@@ -322,7 +323,13 @@ std::shared_ptr<parquet::FileMetaData> read_footer(const DataFile& file) try {
   std::vector<std::byte> bytes(*size);
   opened->read_at(file.info.size - 8 - *size, bytes);
   file.check_unchanged();
-  return parquet::FileMetaData::Make(bytes.data(), int64_t{*size},
+#if ARROW_VERSION_MAJOR < 26  // Python 3.10 has no later pyarrow.
+  uint32_t length_in_and_out = *size;
+  uint32_t* const length = &length_in_and_out;
+#else
+  const int64_t length = *size;
+#endif
+  return parquet::FileMetaData::Make(bytes.data(), length,
                                      reader_properties(file, arrow::system_memory_pool()));
 } catch (...) {
   rethrow_for_parquet(file);
