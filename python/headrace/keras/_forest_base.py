@@ -214,11 +214,20 @@ class InferenceModel(keras.Model):  # type: ignore[misc]
             self._loss_tracker.update_state(loss)
         elif not sum(1 for _ in measured):
             raise DataError("The test data has no rows. An iterator can be read only once.")
-        logs = {name: _plain(value) for name, value in self.get_metrics_result().items()}
+        results = self.get_metrics_result()
+        logs = {name: _plain(results[name]) for name in self._in_compiled_order(results)}
         hooks.on_test_end(logs)
         if verbose:
             print(" - ".join(f"{name}: {np.round(value, 4)}" for name, value in logs.items()))
         return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+
+    def _in_compiled_order(self, results: dict[str, Any]) -> list[str]:
+        """Return the names with the loss first, which some versions of Keras sort instead."""
+        names: list[str] = []
+        for metric in self.metrics:
+            result = metric.result()
+            names += result if isinstance(result, dict) else [metric.name]
+        return [name for name in dict.fromkeys([*names, *results]) if name in results]
 
     def _measured(self, batches: Iterator[rows.Batch], hooks: Any) -> Iterator[Columns]:
         """Update the metrics with each batch, and pass its columns on."""
