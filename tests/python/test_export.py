@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -31,10 +32,10 @@ def assert_close(theirs, ours):
     np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-5)
 
 
-def assert_both_agree(model, rows, folder):
+def assert_both_agree(model, rows, folder, by_reference=False):
     booster, matrix = to_lightgbm(model, rows, folder)
     assert_close(booster.predict(matrix, num_threads=1), outputs_of(model, rows))
-    prediction, *probabilities = run_onnx(model, rows, folder).values()
+    prediction, *probabilities = run_onnx(model, rows, folder, by_reference).values()
     if model.classes:
         ours = model.predict_proba(rows)
         assert_close(probabilities[0], ours)
@@ -68,7 +69,8 @@ def test_values_on_and_next_to_thresholds_go_the_same_way(tmp_path):
     model = fit({"x": values[chosen], "y": chosen * 4 % 9 / 2}, validation_ratio=0)
     assert len(set(model.predict({"x": values}))) == len(values)
     near = np.concatenate([values, np.nextafter(values, np.inf), np.nextafter(values, -np.inf)])
-    assert_both_agree(model, {"x": near}, tmp_path)
+    # Python 3.10 gets no ONNX Runtime 1.24, and earlier ones misread one of these trees.
+    assert_both_agree(model, {"x": near}, tmp_path, by_reference=sys.version_info < (3, 11))
 
 
 def test_lists_and_vectors_agree(tmp_path):
