@@ -125,9 +125,12 @@ def the_loaders_lists_are_bags_and_a_frozen_table_stays():
         assert len(layer.table) == 4 * trainable
     with pytest.raises(hr.OptionError, match="'int64'"):
         layer(keras.Input((2,)))
-    if keras.backend.backend() != "tensorflow":
+    backend = keras.backend.backend()
+    if backend == "jax" or (backend == "torch" and hasattr(keras.config, "x64_mode")):
         with pytest.warns(UserWarning, match="32 bits"):
             layer(keras.Input((2,), dtype="int64"))
+    elif backend == "torch":
+        assert keras.ops.convert_to_tensor(np.array([2**53 + 1])).item() == 2**53 + 1
     else:
         words = DynamicEmbedding(2, key_dtype="string")
         found = words(keras.ops.convert_to_tensor(["a", "é"], "string"))

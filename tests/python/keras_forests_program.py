@@ -222,6 +222,8 @@ def model_checkpoint_saves_on_the_way():
             checkpoint(folder + "/{epoch}.keras"),
             checkpoint(folder + "/{batch}.weights.h5", save_weights_only=True, save_freq=5),
         ]
+        if callbacks[1]._last_batch_seen == 0:  # Keras 3.12 does not count the first batch.
+            callbacks[1]._last_batch_seen = -1
         (model := make(12)).compile(metrics=["accuracy"])
         history = model.fit(X, Y, callbacks, validation_data=validation, epochs=2).history
         names = ["1.keras", "10.weights.h5", "2.keras", "5.weights.h5"]

@@ -1,5 +1,7 @@
 """Run by test_keras.py once for each back end, since Keras takes one for the life of a process."""
 
+import importlib
+
 import keras
 import numpy as np
 import pytest
@@ -125,12 +127,16 @@ def nvtabulars_classes_work():
 
 def large_ids_are_exact_or_refused():
     loader = Loader({"id": [2**53 + 1]})
-    if keras.backend.backend() != "tensorflow":
+    backend, has_modes = keras.backend.backend(), hasattr(keras.config, "x64_mode")
+    if backend == "jax" or (backend == "torch" and has_modes):
         with pytest.raises(hr.DataError, match="KERAS_X64_MODE"):
             loader[0]
         with pytest.raises(hr.DataError, match="KERAS_X64_MODE"):
             Loader({"id": [2**53 + 1]}, transform=lambda features, _: features["id"])[0]
-        keras.config.set_x64_mode("explicit_x64")
+        if has_modes:
+            keras.config.set_x64_mode("explicit_x64")
+        else:
+            importlib.import_module("jax").config.update("jax_enable_x64", True)
     inputs = {"id": keras.Input((), dtype="int64", name="id")}
     model = keras.Model(inputs, keras.layers.Identity()(inputs["id"]))
     assert model.predict(loader, verbose=0).tolist() == [2**53 + 1]

@@ -105,7 +105,11 @@ def test_a_column_keeps_its_values(values, kind, expected):
 def test_numpy_and_pandas_need_no_pyarrow():
     code = """
         import sys
-        sys.modules["pyarrow"] = None
+        class Absent:  # pandas 2 takes a None in sys.modules for the module.
+            def find_spec(name, path, target=None):
+                if name == "pyarrow":
+                    raise ModuleNotFoundError(name, name=name)
+        sys.meta_path.insert(0, Absent)
         import numpy as np, pandas as pd, headrace as hr
         y = np.arange(400) % 2
         words = np.array(["a", "b"])[y]
@@ -116,6 +120,7 @@ def test_numpy_and_pandas_need_no_pyarrow():
         for data in (table, frame):
             model = hr.GradientBoostedTrees(label="y", num_trees=5).train(data)
             print(len(model.features), model.evaluate(data)["accuracy"])
+        assert "pyarrow" not in sys.modules
     """
     assert run_script(code).stdout == "3 1.0\n6 1.0\n"
 
