@@ -130,7 +130,10 @@ def the_loaders_lists_are_bags_and_a_frozen_table_stays():
         with pytest.warns(UserWarning, match="32 bits"):
             layer(keras.Input((2,), dtype="int64"))
     elif backend == "torch":
-        assert keras.ops.convert_to_tensor(np.array([2**53 + 1])).item() == 2**53 + 1
+        ids, large = np.array([2**53, 2**53 + 1]), DynamicEmbedding(2)
+        found = keras.ops.convert_to_numpy(large(keras.ops.convert_to_tensor(ids)))
+        np.testing.assert_array_equal(found, large.table.lookup(ids))
+        assert (found[0] != found[1]).any()
     else:
         words = DynamicEmbedding(2, key_dtype="string")
         found = words(keras.ops.convert_to_tensor(["a", "é"], "string"))
