@@ -254,7 +254,8 @@ def test_dicts_go_by_their_keys_and_lambdas_keep_their_globals(spark, store):
     model = keras.Model(inputs, {"price": doubled, "click": same})
     frame = spark.createDataFrame([(3.0, 5.0, 10.0, 5.0)], ["user", "item", "price", "click"])
     one = estimator(store, model, feature_cols=["user", "item"], label_cols=["price", "click"])
-    fitted = one.setLoss(["mse", "mae"]).setLossWeights([1, 100]).fit(frame)
+    # Not MAE, whose slope at an error of 0 is 1 on JAX.
+    fitted = one.setLoss(["mse", "huber"]).setLossWeights([1, 100]).fit(frame)
     assert fitted.getHistory()["loss"] == [(10 - 6) ** 2]
     found = fitted.setOutputCols(["p", "c"]).transform(frame).first()
     assert (found.p, found.c) == (6, 5)
